@@ -32,6 +32,15 @@ class Defect(BaseModel):
     area_mm2: float
 
 
+class Measurement(BaseModel):
+    """One dimension of a named feature. It passes within the tolerance of its nominal value."""
+
+    value_mm: float | None
+    """None for a feature that is absent or could not be measured."""
+    nominal_mm: float
+    tolerance_mm: float
+
+
 class Pose(BaseModel):
     """Where the part lay."""
 
@@ -54,6 +63,10 @@ class Result(BaseModel):
     """The worst check over its limit, so 1.0 at the limit. None without a judgement."""
     checks: dict[CheckName, CheckScore] = {}
     defects: list[Defect] = []
+    measurements: dict[str, Measurement] = {}
+    """By feature and dimension, such as `hole_1.diameter`."""
+    coverage: float | None = None
+    """The share of the expected surface that the scan had data for. None without the shape check."""
     pose: Pose | None = None
     points: int = 0
     """How many points were left to judge after cleaning."""

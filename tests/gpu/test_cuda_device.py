@@ -40,7 +40,7 @@ def test_every_item_runs_once_and_nothing_is_launched_for_none(emulator):
         with open_device("cuda") as device:
             for count in (0, 1, 127, 128, 129):
                 values, totals = device.upload(np.ones(count * 3), np.int32), device.zeros(count, np.int32)
-                device.launch("sum_blocks", count, 3, values, count * 3, totals)
+                device.launch("sum_blocks", count, block_size=3, values=values, count=count * 3, sums=totals)
                 sums.append(int(device.download(totals).sum()))
         return sums, driver_counts("launches")
 
@@ -146,7 +146,7 @@ def test_a_gpu_that_fails_in_mid_frame_raises_our_error_and_still_closes(emulato
         try:
             with open_device("cuda") as device, device.stage("work"):
                 values = device.zeros(4, "int32")
-                device.launch("scan_blocks", 1, 4, values, 4, None)
+                device.launch("scan_blocks", 1, block_size=4, values=values, count=4, offsets=None)
                 device.download(values)
         except DeviceError as error:
             return str(error)

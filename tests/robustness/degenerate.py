@@ -82,7 +82,9 @@ def main(library, engines, seed="0"):
     device = CpuDevice(library=Path(library))
     device.memory = GuardedPool(device._allocate)
     if seed == "overrun":
-        device.launch("flag_low_lots", 3000, device.zeros((2500, 4)), 0.5, device.zeros(9000, np.int32))
+        device.launch(
+            "flag_low_lots", 3000, points=device.zeros((2500, 4)), below=0.5, flags=device.zeros(9000, np.int32)
+        )
     scans, outcomes = degenerate_clouds(int(seed)) | degenerate_frames(), Counter()
     sampler = Sampler(build_part("bracket"), Conditions(points=3000))
     parts = [sampler.sample((int(seed), number)).scan for number in range(2)]

@@ -65,7 +65,7 @@ class LockstepDevice(CudaDevice):
         self._block_bytes[buffer.address] = buffer.nbytes
         return buffer
 
-    def launch(self, kernel: str, count: int, *arguments: Any) -> None:
+    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
         blocks: dict[int, tuple[Buffer, Buffer]] = {}
         pairs: list[tuple[Buffer, Buffer] | None] = []
 
@@ -83,13 +83,14 @@ class LockstepDevice(CudaDevice):
             return copy
 
         cpu_arguments = [_with_buffers(argument, twin) for argument in arguments]
+        cpu_named = {name: _with_buffers(named[name], twin) for name in sorted(named)}
         before = [pair and self._cpu.download(pair[1]) for pair in pairs]
-        self._cpu.launch(kernel, count, *cpu_arguments)
+        self._cpu.launch(kernel, count, *cpu_arguments, **cpu_named)
         if self._sparing and kernel in self._tallies:
             for whole, block in blocks.values():
                 self.write(whole, self._cpu.view(block))
             return
-        super().launch(kernel, count, *arguments)
+        super().launch(kernel, count, *arguments, **named)
         tally = [
             (0, 0) if pair is None else _matches(kernel, self.download(pair[0]), self._cpu.view(pair[1]), earlier)
             for pair, earlier in zip(pairs, before, strict=True)

@@ -1,11 +1,9 @@
 """Inspections on the CPU, with every kernel launch timed and costed."""
 
-import re
 import time
 import timeit
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -78,21 +76,15 @@ class _TracingDevice(CpuDevice):
         self.downloads_s.append(time.perf_counter())
         return super().download_all(*buffers)
 
-    def launch(self, kernel: str, count: int, *arguments: Any) -> None:
+    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
         start_s = time.perf_counter()
-        super().launch(kernel, count, *arguments)
+        super().launch(kernel, count, *arguments, **named)
         end_s = time.perf_counter()
-        named = SimpleNamespace(**dict(zip(_parameter_names(kernel), (count, *arguments), strict=True)))
-        items, operations, moved_bytes = COSTS[kernel](named)
+        given = SimpleNamespace(**signatures()[kernel].name_all((count, *arguments), named))
+        items, operations, moved_bytes = COSTS[kernel](given)
         threads = count * (32 if signatures()[kernel].is_group else 1)
         times = start_s, 1000 * (end_s - start_s), 1000 * (time.perf_counter() - end_s)
         self.launches.append(Launch(kernel, threads, items * operations, items * moved_bytes, *times))
-
-
-@cache
-def _parameter_names(kernel: str) -> list[str]:
-    source = signatures()[kernel].source.read_text(encoding="utf-8")
-    return re.findall(r"(\w+)[,)]", re.findall(rf"_KERNEL {kernel}\(([^)]*\))", source)[0])
 
 
 def trace(bank: Bank, scans: Sequence[Scan | Array], engines: Path | None) -> Trace:

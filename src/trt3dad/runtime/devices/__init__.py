@@ -10,10 +10,20 @@ from trt3dad.runtime.devices.base import Device, Span
 from trt3dad.runtime.devices.cpu import CpuDevice
 from trt3dad.runtime.devices.cuda import CudaDevice, gpu_present
 from trt3dad.runtime.devices.memory import Buffer
-from trt3dad.runtime.devices.signatures import kernel_struct
+from trt3dad.runtime.devices.signatures import kernel_constant, kernel_struct
 from trt3dad.runtime.engines import engines_folder
 
-__all__ = ["Buffer", "CpuDevice", "CudaDevice", "Device", "DeviceName", "Span", "kernel_struct", "open_device"]
+__all__ = [
+    "Buffer",
+    "CpuDevice",
+    "CudaDevice",
+    "Device",
+    "DeviceName",
+    "Span",
+    "kernel_constant",
+    "kernel_struct",
+    "open_device",
+]
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
 

@@ -59,8 +59,8 @@ class Device(ABC):
         """Sets every byte to zero."""
 
     @abstractmethod
-    def launch(self, kernel: str, count: int, *arguments: Any) -> None:
-        """Runs a kernel over `count` items. Arguments are buffers, None, numbers and `kernel_struct`s."""
+    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
+        """Runs a kernel over `count` items. Arguments have its source's names: buffers, None, numbers and structs."""
 
     def download(self, buffer: Buffer) -> Array:
         return self.download_all(buffer)[0]

@@ -49,8 +49,8 @@ class CpuDevice(Device):
     def clear(self, buffer: Buffer) -> None:
         ctypes.memset(buffer.address, 0, buffer.nbytes)
 
-    def launch(self, kernel: str, count: int, *arguments: Any) -> None:
-        getattr(self._library, kernel)(*signatures()[kernel].convert((count, *arguments)))
+    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
+        getattr(self._library, kernel)(*signatures()[kernel].convert((count, *arguments), named))
 
 
 def default_threads() -> int:
@@ -74,7 +74,7 @@ def _load(path: Path) -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
         for name, signature in signatures().items():
             function = getattr(library, name)
-            function.argtypes, function.restype = [parameter.ctype for parameter in signature.parameters], None
+            function.argtypes, function.restype = [each.ctype for each in signature.parameters.values()], None
     except (OSError, AttributeError) as error:
         raise DeviceError(f"the CPU kernels are not built ({error}); reinstall trt3dad with pip") from error
     return library

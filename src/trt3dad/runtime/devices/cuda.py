@@ -18,10 +18,10 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.base import Device, Span
 from trt3dad.runtime.devices.cubins import architecture, build_cubins
 from trt3dad.runtime.devices.memory import Block, Buffer, Lease, MemoryPool
-from trt3dad.runtime.devices.signatures import Signature, signatures
+from trt3dad.runtime.devices.signatures import Signature, kernel_constant, signatures
 
-BLOCK_THREADS = 128  # as in portable.h
-_LANES = 32
+BLOCK_THREADS = kernel_constant("BLOCK_THREADS")
+_LANES = kernel_constant("LANES")
 _MOST_STAGED_BYTES = 64 << 20
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -30,14 +30,14 @@ class ParameterBlock:
     """A kernel's arguments as the driver takes them: each at its natural alignment, with no padding after the last."""
 
     def __init__(self, signature: Signature) -> None:
-        fields = [(f"p{index}", parameter.ctype) for index, parameter in enumerate(signature.parameters)]
+        fields = [(name, parameter.ctype) for name, parameter in signature.parameters.items()]
         self._struct = type(signature.name, (ctypes.Structure,), {"_fields_": fields})
         self._convert = signature.convert
         self.offsets: list[int] = [getattr(self._struct, name).offset for name, _ in fields]
         self.nbytes = self.offsets[-1] + ctypes.sizeof(fields[-1][1])
 
-    def pack(self, values: tuple[Any, ...]) -> bytes:
-        return bytes(self._struct(*self._convert(values)))[: self.nbytes]
+    def pack(self, values: tuple[Any, ...], named: dict[str, Any]) -> bytes:
+        return bytes(self._struct(*self._convert(values, named)))[: self.nbytes]
 
 
 class _Kernel(NamedTuple):
@@ -57,7 +57,7 @@ def _on_owner(method: _Method) -> _Method:
     """Refuses any thread but the one that opened the device, and turns the driver's errors into ours."""
 
     @wraps(method)
-    def guarded(device: "CudaDevice", *arguments: Any, **named: Any) -> Any:
+    def guarded(device: "CudaDevice", /, *arguments: Any, **named: Any) -> Any:
         if not hasattr(device._owner, "token"):
             state = "belongs to another thread" if device._finalizer.alive else "is closed"
             raise DeviceError(f"the GPU device {state}; open, use and close a Detector on one thread")
@@ -165,9 +165,9 @@ class CudaDevice(Device):
             self._cuda.memset_d8_async(buffer.address, 0, buffer.nbytes, self._stream)
 
     @_on_owner
-    def launch(self, kernel: str, count: int, *arguments: Any) -> None:
+    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
         function, parameters, items_per_block = self._kernels[kernel]
-        packed = parameters.pack((count, *arguments))
+        packed = parameters.pack((count, *arguments), named)
         if count > 0:  # the driver refuses an empty grid
             blocks = (int(count) + items_per_block - 1) // items_per_block
             function.prepared_async_call((blocks, 1), (BLOCK_THREADS, 1, 1), self._stream, packed)

@@ -44,15 +44,24 @@ class Cloud:
             raise ScanError("the scan is less than a nanometre across; check its unit")
         cells = Cells.for_surface(raw.sample_mm, count, neighbours)
         grid, flags = Grid.sort(device, raw.points, cells), new_flags(device, count)
-        device.launch("flag_clean", count, grid.struct_with(None), len(cells), *(strays or Strays(0.0, 1)), flags)
+        radius_mm, company = strays or Strays(0.0, 1)
+        device.launch(
+            "flag_clean",
+            count,
+            grid=grid.struct_with(None),
+            cell_count=len(cells),
+            stray_radius=radius_mm,
+            company=company,
+            flags=flags,
+        )
         kept_count, lattice = _count_and_lattice(device, grid.points, flags)
         slots, kept, starts = (
             prefix_sum(device, flags),
             device.empty((kept_count, 4)),
             device.empty(len(cells) + 1, np.int32),
         )
-        device.launch("keep_with_lots", count, grid.points, slots, lattice.struct, kept)
-        device.launch("shift_starts", len(starts), grid.starts, slots, starts)
+        device.launch("keep_with_lots", count, points=grid.points, slots=slots, lattice=lattice.struct, kept=kept)
+        device.launch("shift_starts", len(starts), starts=grid.starts, slots=slots, shifted=starts)
         return cls(Grid(device, kept, starts, cells), raw.origin_mm, grid, slots, raw.input_count)
 
     def __len__(self) -> int:
@@ -63,7 +72,14 @@ class Cloud:
         device, raw = self.grid.device, self._raw
         by_input = device.upload(np.full(self._input_count, np.nan, np.float32))
         device.launch(
-            "restore_order", len(raw), raw.points, raw.starts[-1:], self._slots, self.grid.points, values, by_input
+            "restore_order",
+            len(raw),
+            sorted=raw.points,
+            measured=raw.starts[-1:],
+            slots=self._slots,
+            kept=self.grid.points,
+            values=values,
+            by_input=by_input,
         )
         return device.download(by_input)
 
@@ -73,7 +89,7 @@ def sample_about(device: Device, points: Buffer, count: int) -> Buffer:
     if count >= len(points):
         return points
     flags = new_flags(device, len(points))
-    device.launch("flag_low_lots", len(points), points, count / len(points), flags)
+    device.launch("flag_low_lots", len(points), points=points, below=count / len(points), flags=flags)
     sample = keep_flagged(device, points, flags)
     return sample if len(sample) >= count // 2 else points  # a clump can draw one lot for all its points
 
@@ -89,7 +105,12 @@ def thin(grid: Grid, radius_mm: float) -> Buffer:
     """An even sample: no two points within the radius, and about one for each disc of that radius."""
     flags = new_flags(grid.device, len(grid))
     grid.device.launch(
-        "flag_lowest_lots", groups_of(len(grid), _THIN_BATCH), _THIN_BATCH, grid.struct, radius_mm, flags
+        "flag_lowest_lots",
+        groups_of(len(grid), _THIN_BATCH),
+        batch_size=_THIN_BATCH,
+        grid=grid.struct,
+        radius=radius_mm,
+        flags=flags,
     )
     return keep_flagged(grid.device, grid.points, flags)
 
@@ -106,7 +127,16 @@ def fit_planes(grid: Grid, neighbours: Buffer, k: int) -> tuple[Buffer, Buffer]:
     """Of each list's first k points: (normal, rms height) and (centroid, rms distance). Normals are not oriented."""
     count, stride = neighbours.shape
     normals, centroids = grid.device.empty((count, 4)), grid.device.empty((count, 4))
-    grid.device.launch("fit_planes", count, grid.points, neighbours, stride, k, normals, centroids)
+    grid.device.launch(
+        "fit_planes",
+        count,
+        points=grid.points,
+        neighbours=neighbours,
+        stride=stride,
+        k=k,
+        normals=normals,
+        centroids=centroids,
+    )
     return normals, centroids
 
 
@@ -114,7 +144,9 @@ def _count_and_lattice(device: Device, points: Buffer, flags: Buffer) -> tuple[i
     """The lattice moves with the cloud, and is finer than its points yet far coarser than a file's rounding."""
     blocks = groups_of(len(points), _BOUND_BLOCK)
     buffer = device.empty((blocks, 2, 4))
-    device.launch("bound_blocks", blocks, _BOUND_BLOCK, points, flags, len(points), buffer)
+    device.launch(
+        "bound_blocks", blocks, block_size=_BOUND_BLOCK, points=points, flags=flags, count=len(points), corners=buffer
+    )
     corners = device.download(buffer).astype(np.float64)
     count = int(corners[:, 0, 3].sum())
     low, high = (corners[:, 0, :3].min(axis=0), corners[:, 1, :3].max(axis=0)) if count else np.zeros((2, 3))

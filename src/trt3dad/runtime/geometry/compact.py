@@ -15,12 +15,14 @@ def prefix_sum(device: Device, values: Buffer) -> Buffer:
     """Replaces each value by the sum of those before it, in place."""
     count = len(values)
     if count <= 2 * _BLOCK:
-        device.launch("scan_blocks", 1, count, values, count, None)
+        device.launch("scan_blocks", 1, block_size=count, values=values, count=count, offsets=None)
         return values
     blocks = groups_of(count, _BLOCK)
     sums = device.empty(blocks, np.int32)
-    device.launch("sum_blocks", blocks, _BLOCK, values, count, sums)
-    device.launch("scan_blocks", blocks, _BLOCK, values, count, prefix_sum(device, sums))
+    device.launch("sum_blocks", blocks, block_size=_BLOCK, values=values, count=count, sums=sums)
+    device.launch(
+        "scan_blocks", blocks, block_size=_BLOCK, values=values, count=count, offsets=prefix_sum(device, sums)
+    )
     return values
 
 
@@ -32,5 +34,5 @@ def new_flags(device: Device, count: int) -> Buffer:
 def keep_flagged(device: Device, points: Buffer, flags: Buffer) -> Buffer:
     slots = prefix_sum(device, flags)
     kept = device.empty((int(device.download(slots[-1:])[0]), 4))
-    device.launch("keep_points", len(points), points, slots, kept)
+    device.launch("keep_points", len(points), points=points, slots=slots, kept=kept)
     return kept

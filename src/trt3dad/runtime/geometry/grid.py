@@ -73,9 +73,17 @@ class Grid:
         count = len(points)
         starts, ranks = device.zeros(len(cells) + 1, np.int32), device.empty(count, np.int32)
         ordered = device.empty((count, 4))
-        device.launch("count_cells", count, points, cells.struct, starts, ranks)
-        device.launch("fill_cells", count, points, cells.struct, prefix_sum(device, starts), ranks, ordered)
-        device.launch("sort_cells", len(cells), starts, ordered)
+        device.launch("count_cells", count, points=points, cells=cells.struct, sizes=starts, ranks=ranks)
+        device.launch(
+            "fill_cells",
+            count,
+            points=points,
+            cells=cells.struct,
+            starts=prefix_sum(device, starts),
+            ranks=ranks,
+            sorted=ordered,
+        )
+        device.launch("sort_cells", len(cells), starts=starts, points=ordered)
         return cls(device, ordered, starts, cells)
 
     @classmethod
@@ -108,14 +116,14 @@ class Grid:
         self.device.launch(
             "find_neighbours",
             batches,
-            _QUERY_BATCH,
-            queries,
-            len(queries),
-            self.struct,
-            struct,
-            k,
-            first_radius2,
-            lists,
+            batch_size=_QUERY_BATCH,
+            queries=queries,
+            query_count=len(queries),
+            grid=self.struct,
+            shells=struct,
+            k=k,
+            first_radius2=first_radius2,
+            neighbours=lists,
         )
         return lists
 
@@ -141,7 +149,7 @@ def with_w(points: Array, w: Array | float) -> Array:
 
 def split_columns(device: Device, points: Buffer) -> Buffer:
     columns = device.empty((4, len(points)))
-    device.launch("split_columns", len(points), points, columns)
+    device.launch("split_columns", len(points), points=points, columns=columns)
     return columns
 
 

@@ -57,7 +57,9 @@ class Ingest:
             flying_step=self._flying_slope / min(camera.fx, camera.fy),
         )
         points = device.empty((len(pixels), 4))
-        device.launch("depth_to_points", len(pixels), device.upload(pixels, np.int32), image, points)
+        device.launch(
+            "depth_to_points", len(pixels), pixels=device.upload(pixels, np.int32), image=image, points=points
+        )
         return RawPoints(points, origin_mm, sample_mm - origin_mm, len(frame))
 
     def _point_cloud(self, cloud: PointCloud) -> RawPoints | None:
@@ -75,7 +77,7 @@ class Ingest:
             uploaded = device.upload(coordinates)
         frame = kernel_struct("CloudFrame", origin=origin - shift, no_data=-shift, mm_per_unit=mm_per_unit)
         points = device.empty((len(cloud), 4))
-        device.launch("cloud_to_points", len(cloud), uploaded, frame, points)
+        device.launch("cloud_to_points", len(cloud), coordinates=uploaded, frame=frame, points=points)
         return RawPoints(points, origin * mm_per_unit, (sample - origin) * mm_per_unit, len(cloud))
 
 

@@ -53,9 +53,19 @@ def project(
     dilated, maps = device.empty((layer_rows, raster.grid)), device.empty((views, side, side))
     images = device.empty((views, size, size))
 
-    device.launch("bound_views", runs, projection, extents)
-    device.launch("splat_views", runs, projection, extents, cells)
-    device.launch("dilate_layers", layer_rows, projection, cells, dilated)
-    device.launch("smooth_layers", views * side, projection, dilated, maps, peaks)
-    device.launch("shade_views", views * size, projection, maps, peaks, size, gamma, images, dark_pixels)
+    device.launch("bound_views", runs, projection=projection, extents=extents)
+    device.launch("splat_views", runs, projection=projection, extents=extents, cells=cells)
+    device.launch("dilate_layers", layer_rows, projection=projection, cells=cells, dilated=dilated)
+    device.launch("smooth_layers", views * side, projection=projection, dilated=dilated, maps=maps, peaks=peaks)
+    device.launch(
+        "shade_views",
+        views * size,
+        projection=projection,
+        maps=maps,
+        peaks=peaks,
+        size=size,
+        gamma=gamma,
+        images=images,
+        dark_pixels=dark_pixels,
+    )
     return DepthMaps(images, dark_pixels)

@@ -7,12 +7,12 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, kernel_struct
+from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.cloud import fit_planes, lowest_lots, sample_about
 from trt3dad.runtime.geometry.grid import Grid
 from trt3dad.runtime.settings import SurfaceSettings
 
-_WORDS_PER_SCALE = 9
+_WORDS_PER_SCALE = kernel_constant("WORDS_PER_SCALE")
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,24 @@ def describe_patches(grid: Grid, settings: SurfaceSettings, detail: Detail | Non
             )
             width = feature_width(settings)  # the last column is a twelfth bin, which no angle falls in
             device.launch(
-                "note_roughness", len(grid), planes, detail.noise_mm, settings.roughness, width - 1, width, features
+                "note_roughness",
+                len(grid),
+                planes=planes,
+                noise_mm=detail.noise_mm,
+                weight=settings.roughness,
+                column=width - 1,
+                width=width,
+                features=features,
             )
-        device.launch("pool_features", len(pools), pools, settings.pool, features, pooled.shape[1] // 4, pooled)
+        device.launch(
+            "pool_features",
+            len(pools),
+            members=pools,
+            pool=settings.pool,
+            features=features,
+            words=pooled.shape[1] // 4,
+            pooled=pooled,
+        )
     return Patches(centres_mm, pooled)
 
 
@@ -64,14 +79,30 @@ def point_features(
     scales = kernel_struct("Scales", sizes=padded, count=len(sizes), stride=neighbours.shape[1])
     counts = device.empty((count, len(sizes) * _WORDS_PER_SCALE), np.int32)
     device.launch(
-        "count_angles", count, grid.points, normals, neighbours, scales, settings.descriptor == "folded", counts
+        "count_angles",
+        count,
+        points=grid.points,
+        normals=normals,
+        neighbours=neighbours,
+        scales=scales,
+        folded=settings.descriptor == "folded",
+        counts=counts,
     )
     wanted = None
     if pools is not None and (pooled := len(pools) * pools.shape[1]) < 3 * count:
         wanted = device.zeros(count, np.int32)
-        device.launch("flag_listed", pooled, pools, wanted)
+        device.launch("flag_listed", pooled, indices=pools, flags=wanted)
     features = device.empty((count, feature_width(settings)))
-    device.launch("weigh_histograms", count, grid.points, neighbours, scales, counts, wanted, features)
+    device.launch(
+        "weigh_histograms",
+        count,
+        points=grid.points,
+        neighbours=neighbours,
+        scales=scales,
+        counts=counts,
+        wanted=wanted,
+        features=features,
+    )
     return features
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.geometry.grid import Grid, with_w
 
-_PANEL = 64
-_FEATURES_PER_GROUP = 4
+_PANEL = kernel_constant("PROTOTYPES_PER_PANEL")
+_FEATURES_PER_GROUP = kernel_constant("FEATURES_PER_GROUP")
 _SPREAD_CENTRES = 3
 
 
@@ -23,7 +23,14 @@ class Prototypes:
         device, (count, width) = self._device, features.shape
         distances, groups = device.empty(count), groups_of(count, _FEATURES_PER_GROUP)
         device.launch(
-            "nearest_prototype", groups, features, count, width, self._panels, len(self._panels) * _PANEL, distances
+            "nearest_prototype",
+            groups,
+            features=features,
+            count=count,
+            width=width,
+            panels=self._panels,
+            prototypes=len(self._panels) * _PANEL,
+            distances=distances,
         )
         return device.download(distances)
 
@@ -33,5 +40,13 @@ def spread_scores(device: Device, centres_mm: Array, scores: Array, points: Buff
     centres = Grid.of(device, with_w(centres_mm, scores), 2 * _SPREAD_CENTRES)
     k = min(_SPREAD_CENTRES, len(centres))
     spread = device.empty(len(points))
-    device.launch("spread_scores", len(points), points, centres.neighbours(points, [k]), k, centres.points, spread)
+    device.launch(
+        "spread_scores",
+        len(points),
+        points=points,
+        neighbours=centres.neighbours(points, [k]),
+        k=k,
+        centres=centres.points,
+        scores=spread,
+    )
     return spread

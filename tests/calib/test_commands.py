@@ -62,7 +62,7 @@ def test_wrong_settings_are_named(folder, options, cause):
 
 
 def test_calib_never_overwrites_a_scan(folder):
-    with pytest.raises(Trt3dadError, match="one of the scans"):
+    with pytest.raises(Trt3dadError, match="one of the inputs"):
         run("calib", folder / "good", "--out", folder / "good/1.npy")
 
 

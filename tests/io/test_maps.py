@@ -99,7 +99,7 @@ def test_only_earlier_maps_are_replaced(tmp_path):
     scan, result = PointCloud(EGG[:50]), judged(np.zeros(50))
     write_maps(tmp_path, "a", scan, result, "mm")
     write_maps(tmp_path, "a", scan, result, "mm")
-    with pytest.raises(Trt3dadError, match="overwrite the scan"):
+    with pytest.raises(Trt3dadError, match="taken for scans"):
         choose_stems(tmp_path, [tmp_path / "a.ply"])
     remove_maps(tmp_path, "a")
     assert not list(tmp_path.iterdir())

@@ -65,6 +65,8 @@ def command(
     """Turn a few scans of good parts into a bank."""
     from trt3dad import Bank, Settings, add_scans, calibrate, read_camera, read_scan, reset_limits
     from trt3dad.calib.report import describe_bank
+    from trt3dad.runtime.bank import BANK_FILE
+    from trt3dad.runtime.files import check_output
 
     if add_to and trial:
         raise Trt3dadError("give --add-to or --trial, not both")
@@ -94,8 +96,7 @@ def command(
         raise Trt3dadError("--defect-depth and --defect-area belong to the shape check; add shape to --checks")
     intrinsics = read_camera(camera) if camera else earlier.camera if earlier else None
     files, empty_files = scan_files(scans or []), scan_files(background or [])
-    if out.is_dir() or any(out.exists() and file.exists() and out.samefile(file) for file in files + empty_files):
-        raise Trt3dadError(f"--out {out} is a folder or one of the scans; name a bank file, such as part.bank")
+    check_output(out, BANK_FILE, files + empty_files)
     good: list[Any] = list(files)
     empty = [read_scan(file, intrinsics) for file in empty_files]
     if source:

@@ -29,18 +29,19 @@ def command(
     from trt3dad.bench.accuracy import fewshot
     from trt3dad.bench.accuracy.evaluate import evaluate
     from trt3dad.bench.accuracy.layouts import Reading, find_parts
-    from trt3dad.bench.accuracy.report import evaluation_sections, write_report
+    from trt3dad.bench.accuracy.report import REPORT_FILE, evaluation_sections, write_report
     from trt3dad.bench.accuracy.summary import Summary
     from trt3dad.bench.names import chosen_names
     from trt3dad.bench.progress import progress_bar
     from trt3dad.io.cameras import read_camera
     from trt3dad.runtime.bank import Bank
+    from trt3dad.runtime.files import check_output
     from trt3dad.runtime.settings import Settings
 
     if bank and (checks or unit or references or preset != "default"):
         raise typer.BadParameter("a bank fixes its preset, checks, unit and references; leave those options out")
-    if report and report.is_dir():
-        raise typer.BadParameter(f"--report takes a file, and {report} is a folder")
+    if report:
+        check_output(report, REPORT_FILE)
     settings = Settings.preset(preset, unit=unit or "m")
     if checks:
         settings = settings.changed(checks=chosen_names(checks, Settings().checks, "check"))

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.formats.reading import MAX_HEADER_BYTES, as_text
 from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.scan import MAX_POINTS
 
 _SYNONYMS = {
@@ -52,6 +52,7 @@ def read_camera(path: Path | str, depth_scale: float | None = None) -> Camera:
 
 
 def write_camera(path: Path | str, camera: Camera) -> None:
+    check_output(Path(path), FileKind("a camera file", rb'\A\{[^{}]*"fx"'))
     with replacing(Path(path)) as scratch:
         scratch.write_text(camera.model_dump_json(indent=2, exclude_defaults=True) + "\n", encoding="utf-8")
 

@@ -12,12 +12,13 @@ import numpy as np
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.heatmap import point_scores, render_heatmap, score_colours
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import MM_PER_UNIT, PointCloud, Scan, Unit
 
 # Its comment tells our earlier maps, which may be replaced, from a user's own files, which may not.
 _PLY_START = b"ply\nformat binary_little_endian 1.0\ncomment trt3dad heat map: score is 1 at the limit\n"
+_MAP_FILE = FileKind("a map", rb"\A" + _PLY_START)
 _MAX_STEM_BYTES = 240
 
 
@@ -42,18 +43,19 @@ def remove_maps(folder: Path, stem: str) -> None:
 
 
 def choose_stems(folder: Path, files: Sequence[Path]) -> list[str]:
-    """Each file's stem, lengthened where files share one. Refuses a folder in which maps would replace scans."""
+    """Each file's stem, lengthened where files share one. Refuses a folder that holds one of the scans."""
+    for path in files:
+        if folder.resolve() in (path.parent.resolve(), path.resolve().parent):
+            raise Trt3dadError(f"maps beside {path} would be taken for scans; give --maps a folder of its own")
     spellings = [_spellings(path.absolute()) for path in files]
     # Letter case is ignored, as some file systems do.
     uses = Counter(name.casefold() for names in spellings for name in set(names))
-    inputs, stems, numbers = {path.resolve() for path in files}, [], count(1)
+    stems, numbers = [], count(1)
     for names in spellings:
         unique = (name for name in names if uses[name.casefold()] == 1)
         numbered = (name for number in numbers if (name := f"{names[0]}_{number}").casefold() not in uses)
         stems.append(next(chain(unique, numbered)))
-        for path in _replaceable_paths(folder, stems[-1]):
-            if path.resolve() in inputs:
-                raise Trt3dadError(f"--maps would overwrite the scan {path}; choose a folder of its own")
+        _replaceable_paths(folder, stems[-1])
     return stems
 
 
@@ -64,18 +66,11 @@ def _spellings(path: Path) -> list[str]:
 
 def _replaceable_paths(folder: Path, stem: str) -> list[Path]:
     paths = [folder / f"{stem}{suffix}" for suffix in (".ply", ".npy", ".png")]
-    with _explaining(folder):
-        existing = [path for path in paths if path.exists()]
-        if existing and not _is_our_ply(paths[0]):
-            raise Trt3dadError(f"--maps would overwrite {existing[0]}, which is not a map; choose a folder of its own")
+    check_output(paths[0], _MAP_FILE)
+    if not paths[0].exists():  # the other two bear no mark, and are known by the cloud beside them
+        for path in paths[1:]:
+            check_output(path, _MAP_FILE)
     return paths
-
-
-def _is_our_ply(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_PLY_START)) == _PLY_START
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from safetensors.numpy import save
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.finding import MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
 from trt3dad.runtime.part import Sensing
@@ -24,6 +24,7 @@ from trt3dad.runtime.settings import Settings
 from trt3dad.runtime.shape.template import Template
 
 FORMAT_VERSION = 1
+BANK_FILE = FileKind("a bank", rb'"trt3dad_bank"')
 _TENSOR = "$tensor"
 
 
@@ -86,6 +87,7 @@ class Bank(BaseModel):
         return Bank(**{**{name: getattr(self, name) for name in Bank.model_fields}, **fields})
 
     def save(self, path: Path | str) -> None:
+        check_output(Path(path), BANK_FILE)
         header, tensors = self._flattened()
         metadata = {"trt3dad_bank": str(FORMAT_VERSION), "header": header, "digest": _digest(header, tensors)}
         try:

@@ -14,7 +14,7 @@ from trt3dad.bench.accuracy.evaluate import Outcome, PartResult
 from trt3dad.bench.accuracy.summary import Summary
 from trt3dad.bench.tables import Table, percent
 from trt3dad.errors import Trt3dadError
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, replacing
 
 _STYLE = """
 body{font:15px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1120px;margin:2rem auto;padding:0 1rem}
@@ -26,6 +26,7 @@ td,th{padding:5px 10px;border-bottom:1px solid #e1e6ee;text-align:left}th{backgr
 figure{margin:0}img{width:100%;border-radius:6px}figcaption{overflow-wrap:anywhere}
 svg{width:100%;font-size:13px}svg text{fill:#566274}circle{fill-opacity:.55}
 """
+REPORT_FILE = FileKind("an evaluation's report", rb"\A<!doctype html>.*<title>Evaluation of ")
 _MOST_MISTAKES, _MOST_PICTURES = 100, 24
 _LOG2_RANGE = (-3, 5)
 _LABELS_WIDTH, _PLOT_WIDTH, _ROW_HEIGHT = 190, 900, 24

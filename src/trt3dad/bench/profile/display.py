@@ -6,10 +6,12 @@ from pathlib import Path
 from trt3dad.bench.profile.report import Latency, Profile
 from trt3dad.bench.tables import Table
 from trt3dad.errors import needs_extra
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, replacing
 
 _BAR_WIDTH = 20
 _ENOUGH_FOR_P99 = 100
+
+PLOT_FILE = FileKind("a plot", rb"Matplotlib v")
 
 
 def stage_table(profile: Profile) -> Table:

@@ -10,13 +10,14 @@ from rich.console import Console
 
 from trt3dad.bench.names import chosen_names
 from trt3dad.bench.profile import subjects
-from trt3dad.bench.profile.display import plot_sweep
+from trt3dad.bench.profile.display import PLOT_FILE, plot_sweep
 from trt3dad.bench.profile.measure import Plan, measure
 from trt3dad.bench.profile.report import Profile
-from trt3dad.bench.profile.trace import write_trace
+from trt3dad.bench.profile.trace import TRACE_FILE, write_trace
 from trt3dad.errors import Trt3dadError, needs_extra
 from trt3dad.io.cameras import read_camera
 from trt3dad.runtime.bank import Bank
+from trt3dad.runtime.files import check_output
 from trt3dad.runtime.result import CheckName
 from trt3dad.runtime.scan import MAX_POINTS
 from trt3dad.runtime.settings import PresetName, Settings
@@ -58,7 +59,10 @@ class Request:
 
 def run_profiles(request: Request, plan: Plan, budget_ms: float | None) -> list[Profile]:
     """Also writes the trace and the plot."""
+    if request.trace:
+        check_output(request.trace, TRACE_FILE)
     if request.plot:
+        check_output(request.plot, PLOT_FILE)
         with needs_extra("bench"):  # better said before the run than after it
             import matplotlib  # noqa: F401
     # Plain lines, since a spinner's thread would take time from the run.

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from trt3dad.bench.profile.measure import Inspection
-from trt3dad.runtime.files import replacing
+from trt3dad.runtime.files import FileKind, replacing
 
+TRACE_FILE = FileKind("a trace", rb'\A\{"traceEvents"')
 # Stages have a track of their own: on a GPU they keep the GPU's clock, and need not nest within the host's slice.
 _HOST, _STAGES = 1, 2
 

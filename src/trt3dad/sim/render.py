@@ -57,7 +57,8 @@ class Rig:
 
     def view(self, triangles: Array) -> View:
         """Of (F, 3, 3) triangles in the camera's frame, all in front of it."""
-        pixels, faces = _covered(triangles, self.camera)
+        image_points = self.camera.project(triangles.reshape(-1, 3))
+        pixels, faces = covered(image_points, self.camera.width, self.camera.height)
         normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
         rays = self.rays(pixels)
         facing = np.einsum("ij,ij->i", normals[faces], rays)
@@ -99,10 +100,10 @@ class Rig:
         return np.asarray(np.rint(depth / self.camera.depth_scale) * kept).astype(np.uint16)
 
 
-def _covered(triangles: Array, camera: Camera) -> tuple[Array, Array]:
-    """Every (pixel, face) pair in which the face covers the pixel's centre, found row by row."""
-    x, y = (values.reshape(-1, 3).T for values in camera.project(triangles.reshape(-1, 3)).T)
-    faces, rows = _whole_numbers(np.minimum.reduce(list(y)), np.maximum.reduce(list(y)), camera.height)
+def covered(image_points: Array, width: int, height: int) -> tuple[Array, Array]:
+    """Every (pixel, face) pair in which the face covers the pixel's centre, from its corners' (column, row)."""
+    x, y = (values.reshape(-1, 3).T for values in image_points.reshape(-1, 2).T)
+    faces, rows = _whole_numbers(np.minimum.reduce(list(y)), np.maximum.reduce(list(y)), height)
     x, y = x[:, faces], y[:, faces]
     left, right = np.full(len(rows), np.inf), np.full(len(rows), -np.inf)
     for a, b in ((0, 1), (1, 2), (2, 0)):
@@ -110,8 +111,8 @@ def _covered(triangles: Array, camera: Camera) -> tuple[Array, Array]:
             crossing = x[a] + (rows - y[a]) / (y[b] - y[a]) * (x[b] - x[a])
         crossing[(y[a] <= rows) == (y[b] <= rows)] = np.nan
         left, right = np.fmin(left, crossing), np.fmax(right, crossing)
-    spans, columns = _whole_numbers(left, right, camera.width)
-    return rows[spans] * camera.width + columns, faces[spans]
+    spans, columns = _whole_numbers(left, right, width)
+    return rows[spans] * width + columns, faces[spans]
 
 
 def _whole_numbers(low: Array, high: Array, size: int) -> tuple[Array, Array]:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from trt3dad.io.cameras import read_camera
     from trt3dad.io.scans import read_scan
     from trt3dad.runtime.bank import Bank
-    from trt3dad.runtime.camera import Camera
+    from trt3dad.runtime.camera import Camera, OrthographicCamera
     from trt3dad.runtime.detector import Detector
     from trt3dad.runtime.result import Result
-    from trt3dad.runtime.scan import DepthFrame, PointCloud
+    from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud
     from trt3dad.runtime.settings import Settings
 
 __all__ = [
@@ -20,6 +20,8 @@ __all__ = [
     "Camera",
     "DepthFrame",
     "Detector",
+    "HeightMap",
+    "OrthographicCamera",
     "PointCloud",
     "Result",
     "Settings",
@@ -37,6 +39,8 @@ _MODULES = {
     "Camera": "runtime.camera",
     "DepthFrame": "runtime.scan",
     "Detector": "runtime.detector",
+    "HeightMap": "runtime.scan",
+    "OrthographicCamera": "runtime.camera",
     "PointCloud": "runtime.scan",
     "Result": "runtime.result",
     "Settings": "runtime.settings",

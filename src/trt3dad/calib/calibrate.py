@@ -9,7 +9,7 @@ import numpy as np
 from trt3dad.calib.cad import MESH_SUFFIXES, cad_reference, stand_in_scans
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Inputs, ScanLike, Studio, make_reference
-from trt3dad.calib.scene import shows_floor, teach_scene
+from trt3dad.calib.scene import scene_warnings, teach_scene
 from trt3dad.calib.screening import oddest_reference, repeated_references, without_copies
 from trt3dad.calib.sensing import survey_sensing
 from trt3dad.calib.sensitivity import smallest_dent
@@ -17,12 +17,12 @@ from trt3dad.calib.study import Study, study_references
 from trt3dad.calib.trial import run_trial
 from trt3dad.errors import BankError, ScanError
 from trt3dad.runtime.bank import Bank, Reference, Report
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.devices import Device, DeviceName
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.scene import Scene, SceneSettings
+from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.settings import Settings
 
 MOST_REFERENCES = 32
@@ -36,7 +36,7 @@ def calibrate(
     scans: Iterable[ScanLike],
     *,
     settings: Settings | None = None,
-    camera: Camera | None = None,
+    camera: AnyCamera | None = None,
     background: Iterable[ScanLike] = (),
     cad: Path | str | None = None,
     engines: Path | str | None = None,
@@ -52,8 +52,6 @@ def calibrate(
     if not scans and cad is None:
         raise BankError("there is no good scan to calibrate on; give at least one")
     inputs, empty = Inputs(scans, camera), Inputs(list(background), camera)
-    if len(inputs) and not len(empty) and settings.scene == SceneSettings() and shows_floor(inputs.read(0)):
-        settings = settings.changed(scene={"remove_plane": True})
     with closing(Hardware(device, engines)) as hardware:
         try:
             scene = teach_scene(
@@ -61,6 +59,7 @@ def calibrate(
                 settings.unit,
                 [empty.read(row) for row in range(len(empty))],
                 map(inputs.read, range(len(inputs))),
+                settings.viewpoint,
             )
         except ScanError as error:
             raise BankError(str(error)) from error
@@ -73,7 +72,7 @@ def add_scans(
     scans: Iterable[ScanLike],
     *,
     settings: Settings | None = None,
-    camera: Camera | None = None,
+    camera: AnyCamera | None = None,
     engines: Path | str | None = None,
     device: DeviceName | Device = "auto",
 ) -> Bank:
@@ -94,7 +93,7 @@ def reset_limits(
     bank: Bank,
     scans: Iterable[ScanLike],
     *,
-    camera: Camera | None = None,
+    camera: AnyCamera | None = None,
     engines: Path | str | None = None,
     device: DeviceName | Device = "auto",
 ) -> Bank:
@@ -129,11 +128,11 @@ def _teach(hardware: Hardware, settings: Settings, scene: Scene, references: lis
 
 
 def _build(
-    hardware: Hardware, settings: Settings, scene: Scene, references: Sequence[Reference], camera: Camera | None
+    hardware: Hardware, settings: Settings, scene: Scene, references: Sequence[Reference], camera: AnyCamera | None
 ) -> Bank:
     cad = [reference for reference in references if reference.is_cad]
     scans = [reference for reference in references if not reference.is_cad]
-    warnings, simulated = [], not scans
+    warnings, simulated = scene_warnings(scene), not scans
     if len(originals := without_copies(scans)) < len(scans):
         warnings.append(f"{len(scans) - len(originals)} good scans are identical to others and were left out")
         scans = originals

@@ -11,7 +11,7 @@ from trt3dad.errors import BankError, ScanError
 from trt3dad.io.scans import printable, read_scan
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.geometry.cloud import Cloud
 from trt3dad.runtime.geometry.ingest import Ingest, RawPoints
@@ -29,7 +29,7 @@ class Inputs:
     """Scans that are read when they are needed, so that any number of files fits in memory."""
 
     scans: Sequence[ScanLike]
-    camera: Camera | None
+    camera: AnyCamera | None
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -48,7 +48,7 @@ class Inputs:
 
 def make_reference(device: Device, name: str, scan: Scan, scene: Scene, settings: Settings) -> Reference:
     try:
-        raw = Ingest(device, settings.unit, settings.remove_strays)(scene.isolate(scan))
+        raw = Ingest(device, settings.unit, settings.remove_strays)(scene.isolate(scene.resample(scan).scan))
         cloud = None if raw is None else Cloud.clean(device, raw, None)
     except ScanError as error:
         raise BankError(f"{name}: {error}") from error

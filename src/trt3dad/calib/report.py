@@ -14,7 +14,7 @@ def describe_bank(bank: Bank) -> dict[str, str]:
     lines = {
         "good scans": f"{scans}{cad}{poses}",
         "seen": _seen(bank),
-        "background": "removed" if bank.background else "none taught",
+        "background": "removed" if bank.scene.floor else "none taught",
         "part size": f"{rounded(sensing.size_mm)} mm",
         "point spacing": f"{rounded(sensing.spacing_mm)} mm",
         "sensor noise": f"{rounded(noise_mm)} mm",

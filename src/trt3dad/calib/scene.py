@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
+from trt3dad.calib.sides import Viewpoint, settle_side
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import spread
-from trt3dad.runtime.scan import DepthFrame, PointCloud, Scan, Unit
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit
 from trt3dad.runtime.scene import SOLID_CELL_POINTS, Scene, SceneSettings, grid_cells
 
 CLEARANCE_SIGMAS = 5.0
@@ -20,33 +21,53 @@ MAX_GRID_SIDE = 1024
 SIGMA_PER_MEDIAN = 1.4826
 
 
-def teach_scene(settings: SceneSettings, unit: Unit, background: Sequence[Scan], references: Iterable[Scan]) -> Scene:
-    """`references` are the good scans as they came. They are gone through once, and only if there is a background."""
-    if not background and not settings.remove_plane:
-        return Scene(settings, unit)
+def teach_scene(
+    settings: SceneSettings,
+    unit: Unit,
+    background: Sequence[Scan],
+    references: Iterable[Scan],
+    viewpoint: Viewpoint = "auto",
+) -> Scene:
+    """`references` are the good scans as they came. Past the first, they are read only if there is a background."""
     good = iter(references)
     first = list(islice(good, 1))
+    sensor = settle_side((first or background)[0], unit, viewpoint) if first or background else {}
+    bare = Scene(settings, unit, sensor)
+    first = [bare.resample(scan).scan for scan in first]
     if background:
-        empty = [
-            background[int(i)] for i in np.unique(np.linspace(0, len(background) - 1, MAX_BACKGROUND_SCANS).round())
-        ]
-        learned = _learn_background(settings, unit, empty, first)
-    else:
+        rows = np.unique(np.linspace(0, len(background) - 1, MAX_BACKGROUND_SCANS).round())
+        learned = _learn_background(settings, unit, [bare.resample(background[int(i)]).scan for i in rows], first)
+    elif first and (settings.remove_plane or (settings == SceneSettings() and _shows_floor(first[0], unit))):
         learned = _learn_plane(settings, unit, first[0])
-    scene = Scene(settings, unit, learned)
-    for scans in (first, good):
-        for foreground in map(scene.foreground, scans):
-            if any(map(foreground.is_cut, foreground.blobs)):
-                return scene
-    return Scene(settings, unit, {**learned, "whole": np.ones(1, np.uint8)})
+    else:
+        return bare
+    scene = Scene(settings, unit, {**sensor, **learned})
+    for foreground in map(scene.foreground, chain(first, (scene.resample(scan).scan for scan in good))):
+        if any(map(foreground.is_cut, foreground.blobs)):
+            return scene
+    return Scene(settings, unit, {**scene.learned, "whole": np.ones(1, np.uint8)})
 
 
-def shows_floor(scan: Scan) -> bool:
-    """Whether one plane fills most of a frame and runs out of it as a belt or a table does."""
-    if not isinstance(scan, DepthFrame) or scan.valid().mean() < 0.3:
+def scene_warnings(scene: Scene) -> list[str]:
+    """What calibration assumed of the scene, for its report."""
+    if "side_assumed" not in scene.learned:
+        return []
+    taken, other = ("+z", "-") if scene.sensor_side == 1 else ("-z", "")
+    return [
+        f"no belt shows which side these scans were seen from, so {taken} was taken; "
+        f"if dents are called bumps, calibrate with --viewpoint 0,0,{other}1e6"
+    ]
+
+
+def _shows_floor(scan: Scan, unit: Unit) -> bool:
+    """Whether one plane fills most of an image and runs out of it as a belt or a table does."""
+    if isinstance(scan, PointCloud):
         return False
-    points_mm = scan.points_mm().reshape(*scan.depth.shape, 3)
-    axes, origin_mm, sigma_mm = _fit_plane(points_mm[scan.valid()])
+    valid = scan.valid()
+    if valid.mean() < 0.3:
+        return False
+    points_mm = scan.points_mm(unit).reshape(*valid.shape, 3)
+    axes, origin_mm, sigma_mm = _fit_floor(scan, points_mm[valid])
     heights_mm = (points_mm - origin_mm) @ axes[2]
     flat = np.abs(heights_mm) < 3 * sigma_mm
     edges = flat[:8], flat[-8:], flat[:, :8], flat[:, -8:]
@@ -54,11 +75,19 @@ def shows_floor(scan: Scan) -> bool:
     return bool(stands_out and flat.mean() > 0.3 and sum(edge.mean() > 0.3 for edge in edges) >= 2)
 
 
+def _fit_floor(scan: Scan, points_mm: Array) -> tuple[Array, Array, float]:
+    """As `_fit_plane`, with the normal towards the sensor also where that is not at the origin."""
+    axes, origin_mm, sigma_mm = _fit_plane(points_mm)
+    if isinstance(scan, HeightMap) and axes[2, 2] * scan.camera.sensor_side < 0:
+        axes[2] *= -1
+    return axes, origin_mm, sigma_mm
+
+
 def _learn_background(
     settings: SceneSettings, unit: Unit, empty: Sequence[Scan], good: Sequence[Scan]
 ) -> dict[str, Array]:
     points_mm = _measured_mm(empty[0], unit, "the first background scan")
-    axes, origin_mm, sigma_mm = _fit_plane(points_mm)
+    axes, origin_mm, sigma_mm = _fit_floor(empty[0], points_mm)
     if good and isinstance(good[0], PointCloud):
         axes[2] *= _parts_side(axes, origin_mm, sigma_mm, good[0].points_mm(unit), points_mm)
     T_grid_scan, shape = _lay_grid(points_mm, axes, origin_mm)
@@ -68,7 +97,7 @@ def _learn_background(
     # The highest top around a cell is already some two deviations above the surface.
     clearance_mm = settings.clearance_mm or CLEARANCE_SIGMAS * sigma_mm
     floor_mm = np.where(seen, spread(top_mm, np.maximum) + max(clearance_mm - 2 * sigma_mm, sigma_mm), clearance_mm)
-    learned = {**_outline(T_grid_scan, seen, points_mm), "floor_mm": floor_mm.astype(np.float32)}
+    learned = {**_outline(empty[0], T_grid_scan, seen, points_mm), "floor_mm": floor_mm.astype(np.float32)}
     frames = [scan for scan in empty if isinstance(scan, DepthFrame)]
     if len(frames) == len(empty):
         camera = frames[0].camera
@@ -96,7 +125,7 @@ def _learn_plane(settings: SceneSettings, unit: Unit, reference: Scan) -> dict[s
     wanted = Scene(settings, unit).keep_points(points_mm.T)
     if wanted.sum() < 100:
         raise BankError("no plane is left to fit inside the box and depth limit; widen them or drop --remove-plane")
-    axes, origin_mm, sigma_mm = _fit_plane(points_mm[wanted])
+    axes, origin_mm, sigma_mm = _fit_floor(reference, points_mm[wanted])
     if isinstance(reference, PointCloud):
         axes[2] *= _parts_side(axes, origin_mm, sigma_mm, points_mm[wanted], points_mm[:0])
     clearance_mm = settings.clearance_mm or CLEARANCE_SIGMAS * sigma_mm
@@ -104,7 +133,7 @@ def _learn_plane(settings: SceneSettings, unit: Unit, reference: Scan) -> dict[s
     seen = np.zeros(shape, bool)
     seen.reshape(-1)[grid_cells(T_grid_scan, shape, points_mm.T)[0]] = True
     return {
-        **_outline(T_grid_scan, seen, points_mm),
+        **_outline(reference, T_grid_scan, seen, points_mm),
         "floor_mm": np.full(shape, clearance_mm, np.float32),
         "plane": T_grid_scan[2] - (0, 0, 0, clearance_mm),
     }
@@ -155,10 +184,10 @@ def _parts_side(axes: Array, origin_mm: Array, sigma_mm: float, good_mm: Array, 
     return -1.0 if away > max(20 * towards, 100) else 1.0
 
 
-def _outline(T_grid_scan: Array, seen: Array, points_mm: Array) -> dict[str, Array]:
+def _outline(scan: Scan, T_grid_scan: Array, seen: Array, points_mm: Array) -> dict[str, Array]:
     """Where the view ends: on the plane, and by direction if the points are in a sensor's frame."""
     outline = {"T_grid_scan": T_grid_scan, "rim": _rim(seen)}
-    if T_grid_scan[2, 3] > 0 and (points_mm[:, 2] > 0).all():
+    if not isinstance(scan, HeightMap) and T_grid_scan[2, 3] > 0 and (points_mm[:, 2] > 0).all():
         slopes = points_mm[:, :2] / points_mm[:, 2:]
         outline["frustum"] = np.array([slopes.min(axis=0), slopes.max(axis=0)])
     return outline

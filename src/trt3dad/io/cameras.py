@@ -1,6 +1,7 @@
 """Camera files: ours, Open3D's JSON and ROS's YAML."""
 
 import difflib
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.formats.reading import MAX_HEADER_BYTES, as_text
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.scan import MAX_POINTS
 
@@ -33,10 +34,14 @@ _LENSES = {
 _COEFFICIENTS = {"brown": ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"), "fisheye": ("k1", "k2", "k3", "k4")}
 
 
-def read_camera(path: Path | str, depth_scale: float | None = None) -> Camera:
+def read_camera(path: Path | str, depth_scale: float | None = None) -> AnyCamera:
     """`depth_scale`, in metres per count, replaces the file's own. ROS's and Open3D's files have none."""
+    needed = "width, height, fx, fy, cx, cy, depth_scale"
     try:
         entries = _read_entries(Path(path))
+        if entries.get("projection") == "orthographic" or "x_step_mm" in entries:
+            needed = "x_step_mm, y_step_mm, z_step_mm"
+            return _to_orthographic(entries)
         if depth_scale is not None:
             entries["depth_scale"] = depth_scale
         return _to_camera(entries)
@@ -44,17 +49,20 @@ def read_camera(path: Path | str, depth_scale: float | None = None) -> Camera:
         raise Trt3dadError(f"{path}: {error.strerror}; check the camera file's path") from error
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}" for fault in error.errors())
-        raise Trt3dadError(f"{path}: {faults}. A camera needs width, height, fx, fy, cx, cy, depth_scale") from error
+        raise Trt3dadError(f"{path}: {faults}. This camera needs {needed}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise Trt3dadError(f"{path}: it is neither JSON nor YAML; mend it: {' '.join(str(error).split())}") from error
     except (ValueError, TypeError) as error:
         raise Trt3dadError(f"{path}: {error}") from error
 
 
-def write_camera(path: Path | str, camera: Camera) -> None:
+def write_camera(path: Path | str, camera: AnyCamera) -> None:
+    fields = camera.model_dump(exclude_defaults=True)
+    if isinstance(camera, OrthographicCamera):
+        fields = {"projection": camera.projection, **fields}
     check_output(Path(path), FileKind("a camera file", rb'\A\{[^{}]*"fx"'))
     with replacing(Path(path)) as scratch:
-        scratch.write_text(camera.model_dump_json(indent=2, exclude_defaults=True) + "\n", encoding="utf-8")
+        scratch.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
 class _Loader(yaml.BaseLoader):
@@ -89,6 +97,13 @@ def _read_entries(path: Path) -> dict[str, Any]:
         raise ValueError("it is not a camera file; give JSON with width, height, fx, fy, cx, cy and depth_scale")
     nested = document.get("intrinsic")  # Open3D's PinholeCameraParameters
     return {**document, **nested} if isinstance(nested, dict) else document
+
+
+def _to_orthographic(entries: dict[str, Any]) -> OrthographicCamera:
+    values = {key: value for key, value in entries.items() if str(value).lower() not in ("null", "nan")}
+    if "sensor_side" in values:
+        values["sensor_side"] = int(values["sensor_side"])
+    return OrthographicCamera.model_validate(values)
 
 
 def _to_camera(entries: dict[str, Any]) -> Camera:

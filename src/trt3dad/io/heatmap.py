@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from trt3dad.io.relief import Relief, cloud_relief, frame_relief
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.result import Result
-from trt3dad.runtime.scan import DepthFrame, Scan, Unit
+from trt3dad.runtime.scan import DepthFrame, HeightMap, Scan, Unit
 
 # Cool up to the limit and warm beyond it, with a step between: the two read apart with any colour vision.
 _STOPS = {
@@ -59,6 +59,8 @@ def render_heatmap(scan: Scan, result: Result, unit: Unit, size: tuple[int, int]
         marks_mm = np.array([mark.center_mm for mark in marks]).reshape(-1, 3)
         if isinstance(scan, DepthFrame):
             relief = frame_relief(scan, scores, marks_mm, aspect)
+        elif isinstance(scan, HeightMap):
+            relief = cloud_relief(scan.points_mm(), 1.0, scores, marks_mm, aspect)
         else:
             relief = cloud_relief(scan.points.reshape(-1, 3), scan.mm_per_unit(unit), scores, marks_mm, aspect)
         if relief:
@@ -90,11 +92,7 @@ def _marks(scan: Scan, result: Result, scores: Array, unit: Unit) -> list[_Mark]
     if marks or result.verdict != "reject" or not (scores > 1).any():
         return marks
     worst = int(np.nanargmax(scores))
-    if isinstance(scan, DepthFrame):
-        center_mm = np.r_[scan.camera.rays().reshape(-1, 2)[worst], 1] * scan.depth.flat[worst] * scan.mm_per_count
-    else:
-        center_mm = scan.points.reshape(-1, 3)[worst].astype(np.float64) * scan.mm_per_unit(unit)
-    return [_Mark(center_mm, 0, f"score {scores[worst]:.2f}")]
+    return [_Mark(scan.points_mm(unit)[worst], 0, f"score {scores[worst]:.2f}")]
 
 
 def _paint(relief: Relief, size: tuple[int, int]) -> Image.Image:

@@ -10,8 +10,8 @@ from trt3dad.io.formats import DepthImage
 from trt3dad.io.meshes import Mesh
 from trt3dad.io.scans import naming, printable, read_stored, to_scan
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import DepthFrame, PointCloud, Unit
+from trt3dad.runtime.camera import AnyCamera
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Unit
 
 _SPACING_PROBES = 256
 
@@ -19,7 +19,7 @@ _SPACING_PROBES = 256
 class ScanInfo(BaseModel):
     source: str
     format: str
-    kind: Literal["point cloud", "depth frame", "mesh", "empty"]
+    kind: Literal["point cloud", "depth frame", "height map", "mesh", "empty"]
     unit: Unit | None = None
     """Of the box and the spacing, where the file or the camera declares one."""
     grid: tuple[int, int] | None = None
@@ -38,7 +38,7 @@ class ScanInfo(BaseModel):
     """The median distance from a point to the nearest other position."""
 
 
-def describe_file(path: Path, camera: Camera | None = None) -> ScanInfo:
+def describe_file(path: Path, camera: AnyCamera | None = None) -> ScanInfo:
     stored = read_stored(path)
     if isinstance(stored, DepthImage):
         with naming(path):
@@ -48,6 +48,8 @@ def describe_file(path: Path, camera: Camera | None = None) -> ScanInfo:
         info.kind, info.faces, points = "mesh", len(stored.faces), stored.vertices
     elif isinstance(stored, PointCloud):
         info.unit, points = stored.unit, stored.points
+    elif isinstance(stored, HeightMap):
+        info.kind, info.unit, points = "height map", "mm", stored.points_mm().reshape(*stored.heights.shape, 3)
     else:
         info.kind, info.unit, points = "depth frame", "m", _frame_points_m(stored)
     if points.ndim == 3:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from trt3dad.errors import ScanError
 from trt3dad.io.scans import printable, read_scan
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import Scan
 
 
 def inspect_files(
-    detector: Detector, files: Sequence[Path], camera: Camera | None = None, maps_folder: Path | None = None
+    detector: Detector, files: Sequence[Path], camera: AnyCamera | None = None, maps_folder: Path | None = None
 ) -> Iterator[Result]:
     """One result for each file, in order. `camera` replaces the bank's. An unreadable file is `invalid`."""
     if maps_folder is not None:
@@ -33,7 +33,7 @@ def inspect_files(
         yield result
 
 
-def read_ahead(files: Sequence[Path], camera: Camera | None) -> Iterator[Scan | ScanError]:
+def read_ahead(files: Sequence[Path], camera: AnyCamera | None) -> Iterator[Scan | ScanError]:
     """Each file's scan or fault. The next file is read while the caller works on this one."""
 
     def read(path: Path) -> Scan | ScanError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trt3dad.errors import ScanError, Trt3dadError, needs_extra
 from trt3dad.io.ros_messages import IMAGE, POINT_CLOUD, camera_info_topic, cloud_from_message, frame_from_message
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 
 
@@ -27,7 +27,7 @@ def is_recording(path: Path) -> bool:
     return path.suffix.lower() in (".bag", ".mcap", ".db3") or (path / "metadata.yaml").is_file()
 
 
-def read_recording(path: Path, topic: str | None = None, camera: Camera | None = None) -> Iterator[Recorded]:
+def read_recording(path: Path, topic: str | None = None, camera: AnyCamera | None = None) -> Iterator[Recorded]:
     """A message that is no scan is yielded as its error. A damaged file raises ScanError where the damage begins."""
     try:
         with (_open_mcap if path.suffix.lower() == ".mcap" else _open_bag)(path) as bag:

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from trt3dad.errors import ScanError
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import DepthFrame, PointCloud
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud
 
 POINT_CLOUD, IMAGE, CAMERA_INFO = (f"sensor_msgs/msg/{name}" for name in ("PointCloud2", "Image", "CameraInfo"))
 _FIELD_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"], start=1))
@@ -33,13 +33,15 @@ def cloud_from_message(message: Any) -> PointCloud:
 
 
 def frame_from_message(
-    topic: str, image: Any, info: Any, camera: Camera | None, depth_scale: float | None = None
-) -> DepthFrame:
+    topic: str, image: Any, info: Any, camera: AnyCamera | None, depth_scale: float | None = None
+) -> DepthFrame | HeightMap:
     """A `camera` that the user gave overrides the CameraInfo and the unit."""
     if image.encoding not in _PIXEL_TYPES:
         raise ScanError(f"a depth image is 16UC1, mono16 or 32FC1, not {image.encoding}; choose the depth --topic")
     pixel_type = np.dtype(_PIXEL_TYPES[image.encoding])
     depth = _grid(image, pixel_type.str[1:], 0, pixel_type.itemsize).astype(pixel_type)
+    if isinstance(camera, OrthographicCamera):
+        return HeightMap(depth, camera)
     return DepthFrame(
         depth, camera or _camera(info, "rect" in topic, depth_scale or _METRES_PER_COUNT.get(image.encoding))
     )

@@ -16,8 +16,8 @@ from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.io.formats import DepthImage, NotAScanError, Stored
 from trt3dad.io.formats.reading import MAX_FILE_BYTES, bytes_left, check_count
 from trt3dad.io.meshes import Mesh
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import DepthFrame, PointCloud, Scan
+from trt3dad.runtime.camera import AnyCamera, OrthographicCamera
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan
 
 READERS = {
     **{f".{name}": name for name in ("ply", "pcd", "stl", "obj", "off", "npy", "npz", "png", "tiff")},
@@ -35,14 +35,14 @@ class ScanListing(NamedTuple):
     skipped: list[Path]
 
 
-def read_scan(path: Path | str, camera: Camera | None = None) -> Scan:
+def read_scan(path: Path | str, camera: AnyCamera | None = None) -> Scan:
     """Every point of a scan file, as stored. A depth image needs `camera`; a mesh is sampled."""
     stored = read_stored(path)
     with naming(path):
         return to_scan(stored, camera)
 
 
-def decode_scan(data: bytes, name: str, camera: Camera | None = None) -> Scan:
+def decode_scan(data: bytes, name: str, camera: AnyCamera | None = None) -> Scan:
     """As `read_scan`, for a file's bytes. `name` gives the format."""
     with naming(name):
         return to_scan(_read(io.BytesIO(data), name), camera)
@@ -60,7 +60,7 @@ def read_stored(path: Path | str) -> Stored:
         return _read(file, path)
 
 
-def to_scan(stored: Stored, camera: Camera | None) -> Scan:
+def to_scan(stored: Stored, camera: AnyCamera | None) -> Scan:
     if isinstance(stored, Mesh) and len(stored.faces):
         count = max(MESH_SAMPLES, len(stored.faces) // 2)  # a scanned mesh has two faces for each measured point
         return PointCloud(stored.sample(count, np.random.default_rng(0))[0])
@@ -133,7 +133,9 @@ def _read(file: IO[bytes], name: Path | str) -> Stored:
     return stored
 
 
-def _depth_frame(image: DepthImage, camera: Camera | None) -> DepthFrame:
+def _depth_frame(image: DepthImage, camera: AnyCamera | None) -> DepthFrame | HeightMap:
+    if isinstance(camera, OrthographicCamera):
+        return HeightMap(image.depth, camera)
     if camera is None:
         raise ScanError("a depth image needs its intrinsics and depth scale; give --camera FILE")
     frame = DepthFrame(image.depth, camera)

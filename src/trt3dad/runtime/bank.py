@@ -14,7 +14,7 @@ from safetensors.numpy import save
 
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera, Camera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.finding import MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
@@ -58,7 +58,7 @@ class Bank(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     settings: Settings
-    camera: Camera | None
+    camera: AnyCamera | None
     background: dict[str, Array]
     sensing: Sensing
     identity: IdentityReference | None

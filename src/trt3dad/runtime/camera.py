@@ -1,7 +1,7 @@
-"""A depth camera's geometry."""
+"""How a sensor's pixels map to space: a depth camera's pinhole, or a laser profiler's parallel rays."""
 
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -80,6 +80,49 @@ class Camera(BaseModel):
             x, y = x - (vy * error_x - uy * error_y) * scale, y - (ux * error_y - vx * error_x) * scale
         settled &= x * seen_x + y * seen_y >= 0  # past its field a polynomial folds back through the centre
         return np.where(settled, x, np.nan), np.where(settled, y, np.nan)
+
+
+class OrthographicCamera(BaseModel):
+    """A height map's steps. Pixel (row, column) lies at (column, row, count) * steps + offsets."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    projection: Literal["orthographic"] = "orthographic"
+    x_step_mm: float
+    y_step_mm: float
+    """Negative where rows run towards -y. The wrong sign mirrors the part, which matters beside a drawing."""
+    z_step_mm: float
+    x_offset_mm: float = 0.0
+    y_offset_mm: float = 0.0
+    z_offset_mm: float = 0.0
+    no_data: float | None = None
+    """The count that marks a pixel without a measurement, if it is none of the usual codes."""
+    sensor_side: Literal[1, -1] = 1
+    """1 if the sensor is far up +z, so that z is a height, and -1 if z is a distance from it."""
+
+    @field_validator("x_step_mm", "y_step_mm", "z_step_mm")
+    @classmethod
+    def _plausible(cls, step_mm: float) -> float:
+        if not 1e-9 <= abs(step_mm) <= 1e6:
+            raise ValueError("a step lies between 1e-9 and 1e6 mm")
+        return step_mm
+
+    @property
+    def cell_mm(self) -> float:
+        """A pixel's longer side."""
+        return max(abs(self.x_step_mm), abs(self.y_step_mm))
+
+    def axes_mm(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Each column's x and each row's y, in an image of this shape."""
+        rows, columns = np.arange(shape[0]), np.arange(shape[1])
+        return columns * self.x_step_mm + self.x_offset_mm, rows * self.y_step_mm + self.y_offset_mm
+
+    def project(self, points_mm: Array) -> Array:
+        """The (column, row) at which each point is seen."""
+        return np.asarray((points_mm[:, :2] - (self.x_offset_mm, self.y_offset_mm)) / (self.x_step_mm, self.y_step_mm))
+
+
+AnyCamera: TypeAlias = Camera | OrthographicCamera
 
 
 @lru_cache(maxsize=4)

@@ -16,6 +16,7 @@ from trt3dad.runtime.geometry.ingest import Ingest
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.check import IdentityCheck
 from trt3dad.runtime.part import Part
+from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import CheckName, Pose, Result
 from trt3dad.runtime.scan import DepthFrame, Scan, as_scan
 from trt3dad.runtime.shape.check import ShapeCheck
@@ -27,6 +28,7 @@ class Examination:
     part: Part
     findings: dict[CheckName, Finding]
     pose: Pose | None
+    resampled: Resampled
 
 
 class Detector:
@@ -78,7 +80,8 @@ class Detector:
         """Runs the checks. None if there is no part."""
         bank, device = self.bank, self.device
         with device.stage("scene"):
-            scan = bank.scene.isolate(scan)
+            resampled = bank.scene.resample(scan)
+            scan = bank.scene.isolate(resampled.scan)
         with device.stage("clean"):
             raw = self._ingest(scan)
             if raw is None:
@@ -100,7 +103,7 @@ class Detector:
         if self._identity:
             with device.stage("identity"):
                 findings["identity"] = self._identity(part, alignment.R_template_part if alignment else None)
-        return Examination(part, findings, alignment.pose(part) if alignment else None)
+        return Examination(part, findings, alignment.pose(part) if alignment else None, resampled)
 
     def _open_checks(self) -> None:
         bank, settings, device = self.bank, self.bank.settings, self.device
@@ -157,4 +160,4 @@ def _point_scores(examination: Examination) -> Array | None:
         if finding.point_scores and (scores is None or finding.score.ratio > 1):
             found = examination.part.cloud.in_input_order(finding.point_scores())
             scores = found if scores is None else np.where(found > 1, np.fmax(scores, found), scores)
-    return scores
+    return None if scores is None else examination.resampled.to_input(scores)

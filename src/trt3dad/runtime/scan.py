@@ -1,4 +1,4 @@
-"""What a sensor delivers: a depth frame or a point cloud, exactly as it came."""
+"""What a sensor delivers: a point cloud, a depth frame or a height map, exactly as it came."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -7,7 +7,8 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
+from trt3dad.runtime.no_data import is_measured
 
 Unit: TypeAlias = Literal["m", "mm"]
 MM_PER_UNIT: dict[Unit, float] = {"m": 1000.0, "mm": 1.0}
@@ -82,16 +83,60 @@ class DepthFrame:
         return np.concatenate([self.camera.rays() * z_mm, z_mm], axis=-1).reshape(-1, 3)
 
 
-Scan: TypeAlias = PointCloud | DepthFrame
+@dataclass(frozen=True)
+class HeightMap:
+    """A laser profiler's image in its counts, integer or float, one profile a row."""
+
+    heights: Array
+    camera: OrthographicCamera
+
+    def __post_init__(self) -> None:
+        if self.heights.ndim != 2 or self.heights.dtype.kind not in "fiu":
+            raise ScanError(f"a height map has one number a pixel, not {self.heights.dtype} {self.heights.shape}")
+        _check_size(len(self))
+
+    @classmethod
+    def from_mm(cls, z_mm: Array, camera: OrthographicCamera) -> "HeightMap":
+        """From heights in mm, with NaN for no data, on the camera's grid."""
+        return cls(z_mm, camera.model_copy(update={"z_step_mm": 1.0, "z_offset_mm": 0.0, "no_data": None}))
+
+    def __len__(self) -> int:
+        return self.heights.size
+
+    def valid(self) -> Array:
+        """Which pixels hold a measurement."""
+        return is_measured(self.heights, self.camera.no_data)
+
+    def z_mm(self) -> Array:
+        """Each pixel's z as float32, NaN where there is no data."""
+        z_mm = np.full(self.heights.shape, np.nan, np.float32)
+        np.multiply(self.heights, np.float32(self.camera.z_step_mm), out=z_mm, where=self.valid(), casting="unsafe")
+        z_mm += np.float32(self.camera.z_offset_mm)
+        return z_mm
+
+    def points_mm(self, default_unit: Unit = "mm") -> Array:
+        """One row for each pixel, NaN where there is no data."""
+        (x_mm, y_mm), z_mm = self.camera.axes_mm(self.heights.shape), self.z_mm()
+        blank = z_mm * 0
+        return np.stack([blank + x_mm, blank + y_mm[:, None], z_mm], axis=-1).reshape(-1, 3)
+
+    def cropped(self, rows: slice, columns: slice) -> "HeightMap":
+        """A window of it, in the same frame."""
+        x_mm, y_mm = self.camera.axes_mm(self.heights.shape)
+        corner = {"x_offset_mm": float(x_mm[columns][0]), "y_offset_mm": float(y_mm[rows][0])}
+        return HeightMap(self.heights[rows, columns], self.camera.model_copy(update=corner))
 
 
-def as_scan(data: Scan | Array, camera: Camera | None = None) -> Scan:
-    """Reads a bare array as points if its last axis is 3, and otherwise as a depth image from `camera`."""
-    if isinstance(data, PointCloud | DepthFrame):
+Scan: TypeAlias = PointCloud | DepthFrame | HeightMap
+
+
+def as_scan(data: Scan | Array, camera: AnyCamera | None = None) -> Scan:
+    """Reads a bare array as points if its last axis is 3, and otherwise as an image from `camera`."""
+    if isinstance(data, Scan):
         return data
     array = np.asarray(data)
     if array.ndim == 2 and array.shape[1] != 3 and camera is not None:
-        return DepthFrame(array, camera)
+        return DepthFrame(array, camera) if isinstance(camera, Camera) else HeightMap(array, camera)
     return PointCloud(array)
 
 

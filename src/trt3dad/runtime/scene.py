@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeInt, Posi
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import Blob, count_tiles, find_blobs
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, PointCloud, Scan, Unit
+from trt3dad.runtime.camera import Camera, OrthographicCamera
+from trt3dad.runtime.resampling import Resampled, resample
+from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit
 
 SOLID_PIXELS = 5
 """Of a tile's 16. Independent noise almost never sets as many."""
@@ -77,8 +78,17 @@ class Scene:
     frustum             the lowest and highest (x/z, y/z) in view, for scans in a sensor's frame
     plane               instead of far_mm, (nx, ny, nz, d): the part lies where n.p + d > 0
     whole               present if every good part lay wholly in view
+    sensor_side         present if the good scans were height maps or grids: 1 if seen from +z, and -1 if from -z
     """
     _limits: dict[tuple[Camera, str], _PixelLimits] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _floors: dict[tuple[OrthographicCamera, tuple[int, ...]], Array] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    @property
+    def sensor_side(self) -> int | None:
+        """For a sensor with parallel rays along z, 1 if it is far up +z and -1 if far down. Otherwise None."""
+        return int(self.learned["sensor_side"][0]) if "sensor_side" in self.learned else None
 
     @property
     def separates_parts(self) -> bool:
@@ -90,9 +100,13 @@ class Scene:
         """The background's plane, if there is one: a point's height in mm is n.p + d."""
         return tuple(self.learned["T_grid_scan"][2].tolist()) if "T_grid_scan" in self.learned else None
 
+    def resample(self, scan: Scan) -> Resampled:
+        """The scan as the checks see it. This comes first, and `isolate` second."""
+        return resample(scan, self.unit, self.sensor_side)
+
     def isolate(self, scan: Scan) -> Scan:
         """The same scan, point for point, with no data wherever it is not the part."""
-        if not self.learned and self.settings == _NO_SCENE:
+        if "floor_mm" not in self.learned and self.settings == _NO_SCENE:
             return scan
         if isinstance(scan, PointCloud) and "floor_mm" not in self.learned:
             return _only(scan, self.keep_points(self._columns_mm(scan)))
@@ -104,6 +118,8 @@ class Scene:
     def foreground(self, scan: Scan) -> Foreground:
         if isinstance(scan, DepthFrame):
             return self._pixel_foreground(scan)
+        if isinstance(scan, HeightMap):
+            return self._height_foreground(scan)
         if "floor_mm" not in self.learned:
             raise ScanError("parts cannot be told apart in this cloud; calibrate with --background or --remove-plane")
         return self._grid_foreground(scan)
@@ -142,6 +158,53 @@ class Scene:
 
         counts = count_tiles(keep)
         return Foreground(find_blobs(counts, SOLID_PIXELS, self.settings.speck_points), counts.shape, extract, is_cut)
+
+    def _height_foreground(self, scan: HeightMap) -> Foreground:
+        camera, z_mm, settings = scan.camera, scan.z_mm(), self.settings
+        x_mm, y_mm = camera.axes_mm(z_mm.shape)
+
+        def inside(box: Box) -> Array:
+            columns, rows = (box[0] <= x_mm) & (x_mm <= box[3]), (box[1] <= y_mm) & (y_mm <= box[4])
+            return np.asarray(rows[:, None] & columns & (box[2] <= z_mm) & (z_mm <= box[5]))
+
+        keep = z_mm <= (settings.max_depth_mm or np.inf)
+        if "floor_mm" in self.learned:
+            floor_z_mm = self._floor_z_mm(camera, z_mm.shape)
+            keep &= z_mm > floor_z_mm if self.learned["T_grid_scan"][2, 2] > 0 else z_mm < floor_z_mm
+        if settings.box_mm:
+            keep &= inside(settings.box_mm)
+        for mask in settings.masks_mm:
+            keep &= ~inside(mask)
+
+        def extract(blobs: Sequence[Blob]) -> Scan:
+            isolated = np.full_like(z_mm, np.nan)
+            for blob in blobs:
+                window, covered = blob.pixels(z_mm.shape)
+                np.copyto(isolated[window], z_mm[window], where=covered & keep[window])
+            return HeightMap.from_mm(isolated, camera)
+
+        def is_cut(blob: Blob) -> bool:
+            (rows, columns), covered = blob.pixels(z_mm.shape)
+            seen = covered & keep[rows, columns]
+            row, column = rows.start + np.flatnonzero(seen.any(1)), columns.start + np.flatnonzero(seen.any(0))
+            if min(row[0], column[0], len(y_mm) - 1 - row[-1], len(x_mm) - 1 - column[-1]) < EDGE_PIXELS:
+                return True
+            return self._reaches_sides(x_mm[column], y_mm[row], EDGE_PIXELS * camera.cell_mm)
+
+        counts = count_tiles(keep)
+        return Foreground(find_blobs(counts, SOLID_PIXELS, settings.speck_points), counts.shape, extract, is_cut)
+
+    def _floor_z_mm(self, camera: OrthographicCamera, shape: tuple[int, ...]) -> Array:
+        """The z at which each pixel's background begins."""
+        if (z_mm := self._floors.get((camera, shape))) is None:
+            T_grid_scan, floor_mm = self.learned["T_grid_scan"], self.learned["floor_mm"]
+            x_mm, y_mm = np.meshgrid(*(axis.astype(np.float32) for axis in camera.axes_mm(shape)))
+            nx, ny, nz, d = T_grid_scan[2].tolist()
+            z_mm = (nx * x_mm + ny * y_mm + d) / -nz
+            z_mm += floor_mm.ravel()[grid_cells(T_grid_scan, floor_mm.shape, np.stack([x_mm, y_mm, z_mm]))[0]] / nz
+            self._floors.clear()
+            self._floors[camera, shape] = z_mm
+        return z_mm
 
     def _grid_foreground(self, cloud: PointCloud) -> Foreground:
         columns_mm, rim = self._columns_mm(cloud), self.learned["rim"]

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from trt3dad.errors import ScanError, Trt3dadError
-from trt3dad.runtime.scan import DepthFrame, PointCloud
+from trt3dad.runtime.scan import Scan
 from trt3dad.serve.gates import Gate, TriggerGate
 from trt3dad.serve.health import Health
 from trt3dad.serve.inbox import Inbox, UnavailableError
@@ -112,13 +112,13 @@ class Feed:
         return self._inbox.has_room(POLL_S)
 
     def _deliver(self, delivery: Delivery) -> None:
-        if isinstance(delivery, DepthFrame | PointCloud):
+        if isinstance(delivery, Scan):
             delivery = Frame(f"{self.source.name}#{self.frames_read + 1}", delivery)
         if isinstance(delivery, Frame):
             self.frames_read += 1
             self._queue(self.gate.admit(delivery))
         elif delivery is not None:
-            raise TypeError(f"a source yields a DepthFrame or a PointCloud, not {type(delivery).__name__}")
+            raise TypeError(f"a source yields a DepthFrame, HeightMap or PointCloud, not {type(delivery).__name__}")
         self._deadline_s, self._failing = time.monotonic() + self._timeout_s, False
         self._health.clear("source")
 

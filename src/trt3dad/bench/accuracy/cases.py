@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 from trt3dad.sim.defects import DEFECT_KINDS, LEVELS, PROTOCOL, Level
 from trt3dad.sim.rescan import Rescanner
@@ -28,7 +28,7 @@ class Part:
     name: str
     references: Sequence[Scan | Path]
     cases: Sequence[Case]
-    camera: Camera | None = None
+    camera: AnyCamera | None = None
     background: Sequence[Path] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     """Changes to the settings that these scans call for."""

@@ -18,7 +18,7 @@ from trt3dad.io.cameras import read_camera
 from trt3dad.io.meshes import read_mesh
 from trt3dad.io.scans import is_scan_file, read_scan
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import PointCloud
 from trt3dad.sim.defects import LEVELS
 from trt3dad.sim.samples import Sample
@@ -28,7 +28,7 @@ _BORROWED_REFERENCES = 5
 
 @dataclass(frozen=True)
 class Reading:
-    camera: Camera | None = None
+    camera: AnyCamera | None = None
     references: int | None = None
     """How many to use: all of them by default, and 0 when there is a bank already."""
 

@@ -13,7 +13,7 @@ from trt3dad.io.cameras import write_camera
 from trt3dad.io.meshes import Mesh
 from trt3dad.io.scans import read_stored, to_scan
 from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import MM_PER_UNIT, DepthFrame, Scan, Unit
+from trt3dad.runtime.scan import MM_PER_UNIT, DepthFrame, HeightMap, Scan, Unit
 from trt3dad.sim.parts import PART_NAMES, build_part
 from trt3dad.sim.rescan import Rescanner
 from trt3dad.sim.samples import Conditions, Sampler
@@ -72,6 +72,8 @@ def _write_scan(stem: Path, scan: Scan, unit: Unit) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(scan, DepthFrame):
         Image.fromarray(scan.depth).save(stem.with_suffix(".png"))
+    elif isinstance(scan, HeightMap):
+        Image.fromarray(scan.heights).save(stem.with_suffix(".png"))
     else:
         cloud = trimesh.Trimesh(scan.points * (1000 / MM_PER_UNIT[unit]), process=False)
         cloud.export(stem.with_suffix(".ply"))

@@ -8,7 +8,7 @@ from trt3dad.calib.calibrate import calibrate
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import list_scans, read_scan
 from trt3dad.runtime.bank import Bank
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.devices import DeviceName
 from trt3dad.runtime.scan import PointCloud, Scan
 from trt3dad.runtime.settings import Settings
@@ -51,7 +51,7 @@ def simulated_clouds(points: int, settings: Settings, engines: Path | None, devi
     return Subject(f"simulated clouds of {points:,} points", bank, scans)
 
 
-def from_files(bank: Bank, paths: Sequence[Path], camera: Camera | None) -> Subject:
+def from_files(bank: Bank, paths: Sequence[Path], camera: AnyCamera | None) -> Subject:
     scans: list[Scan] = []
     for file in list_scans(paths).files[:MOST_SCANS]:
         if sum(map(len, scans)) < _MOST_POINTS:
@@ -59,7 +59,7 @@ def from_files(bank: Bank, paths: Sequence[Path], camera: Camera | None) -> Subj
     return Subject(f"{len(scans)} scan file{'s' * (len(scans) > 1)}", bank, scans)
 
 
-def from_source(bank: Bank, source: str, camera: Camera | None, topic: str | None) -> Subject:
+def from_source(bank: Bank, source: str, camera: AnyCamera | None, topic: str | None) -> Subject:
     from trt3dad.serve.sources.collect import first_scans
 
     scans = first_scans(source, MOST_SCANS, camera, topic)

@@ -14,7 +14,7 @@ from trt3dad.calib.calibrate import calibrate
 from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Bank
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import DeviceName, open_device
 from trt3dad.runtime.result import Result
@@ -34,7 +34,7 @@ class Recording:
     """Real depth frames of one good part."""
 
     folder: Path
-    camera: Camera | None
+    camera: AnyCamera | None
     max_depth_mm: float | None
 
 

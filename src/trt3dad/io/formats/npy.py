@@ -59,8 +59,8 @@ def interpret(array: Array) -> Stored:
 
 
 def depth_image(depth: Array) -> DepthImage:
-    counts = depth.dtype.kind == "u" and depth.dtype.itemsize == 2
-    return DepthImage(np.ascontiguousarray(depth, np.uint16) if counts else native_floats(depth))
+    counts = depth.dtype.kind in "iu" and depth.dtype.itemsize in (2, 4)
+    return DepthImage(np.ascontiguousarray(depth, depth.dtype.newbyteorder("=")) if counts else native_floats(depth))
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

@@ -12,17 +12,19 @@ from trt3dad.io.formats.npy import interpret, read_array
 from trt3dad.io.formats.reading import native_floats
 from trt3dad.io.meshes import Mesh
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import MM_PER_UNIT, DepthFrame, PointCloud, Scan
+from trt3dad.runtime.camera import Camera, OrthographicCamera
+from trt3dad.runtime.scan import MM_PER_UNIT, DepthFrame, HeightMap, PointCloud, Scan
 
 FORMAT_VERSION = 1
-_SCAN_NAMES = ("points", "xyz", "point_cloud", "pointcloud", "cloud", "vertices", "depth")
+_SCAN_NAMES = ("points", "xyz", "point_cloud", "pointcloud", "cloud", "vertices", "depth", "heights")
 
 
 def write(scan: Scan) -> bytes:
     arrays: dict[str, Array] = {"trt3dad_scan": np.array(FORMAT_VERSION)}
     if isinstance(scan, DepthFrame):
         arrays |= {"depth": scan.depth, "camera": np.array(scan.camera.model_dump_json())}
+    elif isinstance(scan, HeightMap):
+        arrays |= {"heights": scan.heights, "camera": np.array(scan.camera.model_dump_json())}
     else:
         arrays |= {"points": scan.points, "unit": np.array(scan.unit or "")}
     file = io.BytesIO()
@@ -43,6 +45,8 @@ def read(file: IO[bytes]) -> Stored:
 
         if "trt3dad_scan" in members and load("trt3dad_scan") > FORMAT_VERSION:
             raise ScanError("it was saved by a newer trt3dad; upgrade this one")
+        if members.keys() >= {"trt3dad_scan", "heights"}:
+            return HeightMap(load("heights"), OrthographicCamera.model_validate_json(str(load("camera"))))
         if "trt3dad_scan" in members and "camera" in members:
             return DepthFrame(load("depth"), Camera.model_validate_json(str(load("camera"))))
         if members.keys() >= {"vertices", "faces"}:

@@ -8,7 +8,7 @@ import numpy as np
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera
 from trt3dad.runtime.devices import Buffer, Device, kernel_struct
-from trt3dad.runtime.scan import DepthFrame, PointCloud, Scan, Unit
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit
 
 _SAMPLE = 1024
 _FLYING_SLOPE = 8.0  # depth step over pixel width; a true surface this steep is seen at 83 degrees
@@ -33,6 +33,8 @@ class Ingest:
 
     def __call__(self, scan: Scan) -> RawPoints | None:
         """None if the scan holds no data."""
+        if isinstance(scan, HeightMap):
+            return self._height_map(scan)
         return self._depth_frame(scan) if isinstance(scan, DepthFrame) else self._point_cloud(scan)
 
     def _depth_frame(self, frame: DepthFrame) -> RawPoints | None:
@@ -62,6 +64,23 @@ class Ingest:
         )
         return RawPoints(points, origin_mm, sample_mm - origin_mm, len(frame))
 
+    def _height_map(self, scan: HeightMap) -> RawPoints | None:
+        z_mm = scan.z_mm()
+        kept = np.isfinite(z_mm) if math.isinf(self._flying_slope) else _settled(z_mm, scan, self._flying_slope)
+        pixels = np.flatnonzero(kept).astype(np.int32)
+        if not len(pixels):
+            return None
+        rows, columns = np.divmod(pixels, z_mm.shape[1])
+        x_mm, y_mm = scan.camera.axes_mm(z_mm.shape)
+        sampled = slice(None, None, len(pixels) // _SAMPLE + 1)
+        origin_mm = _middle(np.column_stack([x_mm[columns[sampled]], y_mm[rows[sampled]], z_mm.flat[pixels[sampled]]]))
+        points = np.empty((len(pixels), 4), np.float32)
+        points[:, 0] = (x_mm - origin_mm[0]).astype(np.float32)[columns]
+        points[:, 1] = (y_mm - origin_mm[1]).astype(np.float32)[rows]
+        points[:, 2] = z_mm[kept] - np.float32(origin_mm[2])
+        points.view(np.int32)[:, 3] = pixels
+        return RawPoints(self._device.upload(points), origin_mm, points[sampled, :3].astype(np.float64), len(scan))
+
     def _point_cloud(self, cloud: PointCloud) -> RawPoints | None:
         device, coordinates, mm_per_unit = self._device, cloud.points.reshape(-1, 3), cloud.mm_per_unit(self._unit)
         sample = _measured(coordinates[:: len(coordinates) // _SAMPLE + 1 | 1])
@@ -79,6 +98,15 @@ class Ingest:
         points = device.empty((len(cloud), 4))
         device.launch("cloud_to_points", len(cloud), coordinates=uploaded, frame=frame, points=points)
         return RawPoints(points, origin * mm_per_unit, (sample - origin) * mm_per_unit, len(cloud))
+
+
+def _settled(z_mm: Array, scan: HeightMap, steepest: float) -> Array:
+    """The pixels that join a neighbour in their row and one in their column, as spikes and flying pixels do not."""
+    in_row, in_column = np.zeros((2, *z_mm.shape), bool)
+    for z, joined, step_mm in (z_mm, in_column, scan.camera.y_step_mm), (z_mm.T, in_row.T, scan.camera.x_step_mm):
+        joined[1:] = near = np.abs(z[1:] - z[:-1]) <= steepest * abs(step_mm)
+        joined[:-1] |= near
+    return np.asarray(in_row & in_column)
 
 
 def _measured(coordinates: Array) -> Array:

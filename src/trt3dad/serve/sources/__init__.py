@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.recordings import is_recording, read_recording
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera, Camera
 from trt3dad.serve.sources.base import Delivery, Frame, Source, paced
 from trt3dad.serve.sources.folder import WatchedFolder
 from trt3dad.serve.sources.realsense import open_realsense
@@ -22,8 +22,8 @@ SOURCES = "a folder, a recording, realsense[:SERIAL], ros2:TOPIC, python:FILE.py
 def open_source(
     name: str,
     *,
-    camera: Camera | None = None,
-    bank_camera: Callable[[], Camera | None] = lambda: None,
+    camera: AnyCamera | None = None,
+    bank_camera: Callable[[], AnyCamera | None] = lambda: None,
     topic: str | None = None,
     realtime: bool | None = None,
     once: bool = False,
@@ -36,7 +36,7 @@ def open_source(
         case "sim":
             return open_simulated(detail, realtime is not False)
         case "realsense":
-            return open_realsense(detail, camera)
+            return open_realsense(detail, camera if isinstance(camera, Camera) else None)
         case "ros2":
             return open_ros2(detail or topic or "", camera)
         case "python":
@@ -51,7 +51,7 @@ def open_source(
     return Source(name, folder.frames, live=False, parts_move=False)
 
 
-def _recorded_frames(path: Path, topic: str | None, camera: Camera | None, realtime: bool) -> Iterator[Delivery]:
+def _recorded_frames(path: Path, topic: str | None, camera: AnyCamera | None, realtime: bool) -> Iterator[Delivery]:
     recording = enumerate(read_recording(path, topic, camera), start=1)
     timed = ((time_s, Frame(f"{path}#{number}", scan)) for number, (time_s, scan) in recording)
     yield from paced(timed) if realtime else (frame for _, frame in timed)
@@ -62,5 +62,5 @@ def _users_frames(path: Path) -> Callable[[], Iterator[Delivery]]:
         raise Trt3dadError(f"there is no file {path}; write python:FILE.py, where FILE.py defines a generator frames()")
     frames: Callable[[], Iterator[Delivery]] | None = runpy.run_path(str(path)).get("frames")
     if not callable(frames):
-        raise Trt3dadError(f"{path} must define a generator frames() that yields a DepthFrame or PointCloud")
+        raise Trt3dadError(f"{path} must define a generator frames() that yields a DepthFrame, HeightMap or PointCloud")
     return frames

@@ -6,7 +6,7 @@ from itertools import islice
 
 from trt3dad.calib.scene import teach_scene
 from trt3dad.errors import ScanError, Trt3dadError
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.settings import Settings
@@ -20,7 +20,7 @@ SPACING_S = 2.0
 
 
 def collect_background(
-    source: str, count: int = 16, camera: Camera | None = None, *, topic: str | None = None
+    source: str, count: int = 16, camera: AnyCamera | None = None, *, topic: str | None = None
 ) -> list[Scan]:
     """Frames of the empty scene."""
     if _is_simulated(source):
@@ -28,7 +28,7 @@ def collect_background(
     return first_scans(source, count, camera, topic)
 
 
-def first_scans(source: str, count: int, camera: Camera | None = None, topic: str | None = None) -> list[Scan]:
+def first_scans(source: str, count: int, camera: AnyCamera | None = None, topic: str | None = None) -> list[Scan]:
     """Consecutive frames as they come, or as many as there are."""
     opened = open_source(source, camera=camera, topic=topic, realtime=False, once=True)
     return _take(source, _scans(opened), count, lambda _: None)
@@ -37,7 +37,7 @@ def first_scans(source: str, count: int, camera: Camera | None = None, topic: st
 def collect_scans(
     source: str,
     count: int,
-    camera: Camera | None = None,
+    camera: AnyCamera | None = None,
     *,
     topic: str | None = None,
     settings: Settings | None = None,

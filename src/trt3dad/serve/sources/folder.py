@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.io.scans import READERS, is_scan_file, read_scan
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.serve.sources.base import POLL_S, Frame
 
 SETTLE_S = 0.1
@@ -29,7 +29,7 @@ class _Version(NamedTuple):
 
 
 class WatchedFolder:
-    def __init__(self, path: Path, camera: Callable[[], Camera | None], once: bool) -> None:
+    def __init__(self, path: Path, camera: Callable[[], AnyCamera | None], once: bool) -> None:
         """`path` may also be a single file. With `once`, the source ends when nothing is left to wait for."""
         self._path, self._camera, self._once = path, camera, once
         self._is_file = path.is_file()

@@ -7,14 +7,14 @@ from typing import Any
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.ros_messages import IMAGE, POINT_CLOUD, camera_info_topic, cloud_from_message, frame_from_message
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 from trt3dad.serve.sources.base import POLL_S, Source
 
 SILENCE_S = 5.0
 
 
-def open_ros2(topic: str, camera: Camera | None) -> Source:
+def open_ros2(topic: str, camera: AnyCamera | None) -> Source:
     if not topic:
         raise Trt3dadError("name the topic, as in ros2:/camera/camera/depth/image_rect_raw")
     topic = "/" + topic.lstrip("/")

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.io.scans import decode_scan
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.result import Verdict
 from trt3dad.runtime.scan import Scan
 from trt3dad.serve.archive import find_record, read_scan_bytes
@@ -71,7 +71,7 @@ class PageState(BaseModel):
 
 
 def build_app(
-    settings: StationSettings, station: Station, camera: Camera | None, tally: Tally, streams: Streams
+    settings: StationSettings, station: Station, camera: AnyCamera | None, tally: Tally, streams: Streams
 ) -> FastAPI:
     board, metrics = Board(station), Metrics(station)
     station.wants_maps = board.wants_maps
@@ -102,7 +102,7 @@ def build_app(
     return app
 
 
-def _commands(station: Station, camera: Camera | None) -> APIRouter:
+def _commands(station: Station, camera: AnyCamera | None) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
     def decode(file: UploadFile) -> Scan | ScanError:

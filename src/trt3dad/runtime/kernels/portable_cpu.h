@@ -122,6 +122,7 @@ INLINE Floats floats(float value) { return value - Floats{}; }
 INLINE Floats floats(Ints value) { return __builtin_convertvector(value, Floats); }
 INLINE Ints ints(int value) { return value - Ints{}; }
 INLINE Ints truncated(Floats value) { return __builtin_convertvector(value, Ints); }
+INLINE float root(float value) { return sqrtf(value); }
 INLINE Floats root(Floats value) {
   for (int i = 0; i < LANES; ++i) value[i] = sqrtf(value[i]);
   return value;

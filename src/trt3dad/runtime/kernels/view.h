@@ -1,0 +1,56 @@
+// A sensor's view as an image of heights: mm towards the sensor, from a plane well behind the part. 0 is no data.
+#pragma once
+#include "vector3.h"
+
+// A row is a whole number of warps wide, so the lanes of a vector always share one.
+constexpr int ROW_ALIGNMENT = 32;
+
+struct View {
+  float rows[16];  // of a 4x4 matrix that gives (column w, row w, height, w). Parallel rays have w = 1
+  float eye[4];    // homogeneous
+  int width;
+  int height;
+  float pixel_mm;
+};
+
+template <class T>
+struct Pixel {
+  T column, row, height_mm;
+};
+
+template <class T>
+INLINE Pixel<T> projected(const float* rows, Vec3<T> point) {
+  auto along = [&](int row) { return dot(xyz(rows + 4 * row), point) + rows[4 * row + 3]; };
+  T zoom = 1.f / greater(along(3), T{} + 1e-3f);
+  return {along(0) * zoom, along(1) * zoom, along(2)};
+}
+
+// -1 outside the image.
+INLINE Ints pixel_index(const View& view, Pixel<Floats> at) {
+  Mask inside = (at.column >= 0.f) & (at.column < (float)view.width) & (at.row >= 0.f) & (at.row < (float)view.height);
+  Floats column = inside ? at.column : floats(-1.f), row = inside ? at.row : floats(0.f);
+  return truncated(row) * view.width + truncated(column);
+}
+
+template <class T>
+INLINE Vec3<T> towards_eye(const View& view, Vec3<T> point) {
+  Vec3<T> sight = point * -view.eye[3] + xyz(view.eye);
+  return sight * (1.f / root(norm2(sight) + 1e-20f));
+}
+
+// The pixels that lie so many columns and rows from the lanes' own, and 0 outside the image.
+struct Stencil {
+  int first, row, width, height;
+  Ints column;
+
+  INLINE Stencil(Lanes i, int width, int height)
+      : first(i.first), row(i.first / width), width(width), height(height), column(lane() + i.first % width) {}
+
+  template <class T>
+  INLINE auto operator()(const T* image, int columns, int rows) const {
+    int start = first + rows * width + columns;
+    bool within = row + rows >= 0 && row + rows < height && start >= 0 && start < width * height;
+    Mask inside = (column + columns >= 0) & (column + columns < (within ? width : 0));
+    return load(image + (within ? start : first), inside);
+  }
+};

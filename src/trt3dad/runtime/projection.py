@@ -1,0 +1,78 @@
+"""How a single view's points map to the pixels of an image that frames the part."""
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.devices import kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.frames import frame_along
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Pinhole or orthographic."""
+
+    matrix: Array
+    """4x4, from mm to (column·w, row·w, height in mm, w). A pixel's middle is at +0.5, and w is 1 at the part."""
+    eye: Array
+    """The viewpoint (x, y, z, 1), or for parallel rays the direction (x, y, z, 0) towards the sensor."""
+    pixel_mm: float
+    shape: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of_camera(cls, camera: Camera, origin_mm: Array) -> "Projection":
+        """For points around `origin_mm` of the camera's frame. Without lens distortion, the pixels are its own."""
+        rays = np.array([[camera.fx, 0, camera.cx + 0.5], [0, camera.fy, camera.cy + 0.5], [0, 0, 1]]) / origin_mm[2]
+        rows = np.column_stack([rays, rays @ origin_mm])
+        pixel_mm = float(origin_mm[2]) / math.sqrt(camera.fx * camera.fy)
+        return cls(np.insert(rows, 2, (0, 0, -1, 0), axis=0), np.append(-origin_mm, 1), pixel_mm)
+
+    @classmethod
+    def from_eye(cls, eye: Array, pixel_mm: float) -> "Projection":
+        """Looks at the origin."""
+        matrix = np.eye(4)
+        matrix[:3, :3] = frame_along(eye[:3]).T
+        matrix[3, :3] = -eye[3] * matrix[2, :3] / np.linalg.norm(eye[:3])
+        matrix[:2] /= pixel_mm
+        return cls(matrix, eye, pixel_mm)
+
+    def cropped(self, corner: Array, shape: tuple[int, int], floor_mm: float) -> "Projection":
+        """The image whose first pixel is this (column, row), and whose heights count from `floor_mm`."""
+        matrix, alignment = self.matrix.copy(), kernel_constant("ROW_ALIGNMENT")
+        matrix[:2] -= np.outer(corner, matrix[3])
+        matrix[2, 3] -= floor_mm
+        return replace(self, matrix=matrix, shape=(shape[0], -(-shape[1] // alignment) * alignment))
+
+    def moved(self, T_new_old: Array) -> "Projection":
+        """The same view, of points in another frame."""
+        return replace(self, matrix=self.matrix @ np.linalg.inv(T_new_old), eye=T_new_old @ self.eye)
+
+    def project(self, points_mm: Array) -> Array:
+        """Each point's (column, row, height in mm)."""
+        seen = points_mm[:, :3] @ self.matrix[:, :3].T + self.matrix[:, 3]
+        seen[:, :2] /= np.maximum(seen[:, 3:], 1e-3)
+        return np.asarray(seen[:, :3])
+
+    def unproject(self, pixels: Array, heights_mm: Array) -> Array:
+        """The points at these heights on the rays through the middles of these flat pixel numbers."""
+        rows, columns = np.divmod(pixels, self.shape[1])
+        planes = np.repeat(self.matrix[None, :3], len(pixels), axis=0)
+        planes[:, :2] -= (np.column_stack([columns, rows]) + 0.5)[..., None] * self.matrix[3]
+        planes[:, 2, 3] -= heights_mm
+        return np.asarray(np.linalg.solve(planes[..., :3], -planes[..., 3:])[..., 0])
+
+    @property
+    def pixels(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @cached_property
+    def struct(self) -> ctypes.Structure:
+        rows, columns = self.shape
+        return kernel_struct(
+            "View", rows=self.matrix, eye=self.eye, width=columns, height=rows, pixel_mm=self.pixel_mm
+        )

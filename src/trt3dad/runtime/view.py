@@ -1,0 +1,120 @@
+"""One side of a part as its sensor saw it: an image of heights, with the belt and the gaps left in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.geometry.compact import new_flags, prefix_sum
+from trt3dad.runtime.projection import Projection
+
+_SHADOW_STRIDES = (1, 2, 4, 8, 16, 32)
+
+
+class Edges(NamedTuple):
+    """Occluding edges: the near side of each step in depth."""
+
+    points: Buffer
+    """(x, y, z, random key), on the step itself."""
+    outwards: Buffer
+    """Unit vectors away from the material, square to the line of sight."""
+
+
+@dataclass(frozen=True)
+class RangeImage:
+    device: Device
+    projection: Projection
+    measured: Buffer
+    """Flat. Heights in mm towards the sensor, of whatever it measured: the part or its backdrop. 0 is no data."""
+    heights: Buffer
+    """The same, with the gaps closed that are under three pixels wide."""
+    owners: Buffer
+    """Flat. One more than the row of a point of the part at each pixel, or 0."""
+    points: Buffer
+    pixels: Buffer
+    """Each of the part's points' pixel, or -1."""
+    step_mm: float
+    """Neighbours that differ by more lie on different surfaces."""
+
+    @classmethod
+    def draw(
+        cls, device: Device, projection: Projection, points: Buffer, backdrop: Buffer, step_mm: float
+    ) -> "RangeImage":
+        """Draws the part over the heights of its backdrop."""
+        count, width = projection.pixels, projection.shape[1]
+        owners, pixels = device.zeros(count, np.int32), device.empty(len(points), np.int32)
+        device.launch(
+            "draw_points",
+            len(points),
+            points=points,
+            view=projection.struct,
+            heights=backdrop,
+            owners=owners,
+            pixels=pixels,
+        )
+        heights = _filled(device, backdrop, dilated(device, backdrop, width), width, radius=1)
+        return cls(device, projection, backdrop, heights, owners, points, pixels, step_mm)
+
+    @cached_property
+    def edges(self) -> Edges:
+        device, count = self.device, len(self.points)
+        flags = new_flags(device, count)
+        image = {
+            "pixels": self.pixels,
+            "view": self.projection.struct,
+            "heights": self.heights,
+            "step_mm": self.step_mm,
+        }
+        device.launch("flag_edges", count, owners=self.owners, flags=flags, **image)
+        slots = prefix_sum(device, flags)
+        found = int(device.download(slots[-1:])[0])
+        edges = Edges(device.empty((found, 4)), device.empty((found, 4)))
+        device.launch(
+            "trace_edges", count, points=self.points, slots=slots, edges=edges.points, outwards=edges.outwards, **image
+        )
+        return edges
+
+
+def draw_heights(device: Device, projection: Projection, points: Buffer | None) -> Buffer:
+    heights = device.zeros(projection.pixels)
+    if points is not None and len(points):
+        device.launch(
+            "draw_points", len(points), points=points, view=projection.struct, heights=heights, owners=None, pixels=None
+        )
+    return heights
+
+
+def free_space(device: Device, heights: Buffer, projection: Projection, radius: int, shadow_slope: float) -> Buffer:
+    """For each pixel, the height above which the sensor would have seen any surface within `radius` pixels.
+
+    Where there is no data, that is the cone of the shadows that the measured pixels could cast.
+    """
+    width, shadows = projection.shape[1], heights
+    for stride in _SHADOW_STRIDES:
+        shadows = dilated(device, shadows, width, stride=stride, drop_mm=stride * projection.pixel_mm / shadow_slope)
+    return dilated(device, _filled(device, heights, shadows, width, radius=0), width, radius)
+
+
+def dilated(
+    device: Device, heights: Buffer, width: int, radius: int = 1, stride: int = 1, drop_mm: float = 0.0
+) -> Buffer:
+    result = device.empty(len(heights))
+    device.launch(
+        "dilate_heights",
+        len(heights),
+        heights=heights,
+        width=width,
+        radius=radius,
+        stride=stride,
+        drop_mm=drop_mm,
+        dilated=result,
+    )
+    return result
+
+
+def _filled(device: Device, heights: Buffer, fills: Buffer, width: int, radius: int) -> Buffer:
+    result = device.empty(len(heights))
+    device.launch("fill_gaps", len(heights), heights=heights, fills=fills, width=width, radius=radius, filled=result)
+    return result

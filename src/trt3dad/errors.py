@@ -16,6 +16,14 @@ class BankError(Trt3dadError):
     """A bank cannot be opened or made."""
 
 
+class SpecError(BankError):
+    """A specification has a slip, or does not suit the part."""
+
+
+class KitError(BankError):
+    """A change to a bank would let one of its known bad parts pass."""
+
+
 class EngineError(Trt3dadError):
     """An engine is missing, stale or wrong."""
 

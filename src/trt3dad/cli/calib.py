@@ -2,11 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trt3dad.cli.options import CameraFile, Device, Engines, Preset, numbers, scan_files
+from trt3dad.cli.options import CameraFile, Device, Engines, Preset, UnitName, numbers, scan_files
 from trt3dad.errors import Trt3dadError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def command(
     ] = None,
     preset: Preset = "default",
     checks: Annotated[str | None, typer.Option(metavar="LIST", help="Some of identity,surface,shape.")] = None,
-    unit: Annotated[Literal["m", "mm"] | None, typer.Option(help="Of point clouds and meshes. Default: m.")] = None,
+    unit: Annotated[UnitName | None, typer.Option(help="Of point clouds and meshes. Default: m.")] = None,
     camera: CameraFile = None,
     viewpoint: Annotated[
         str | None,

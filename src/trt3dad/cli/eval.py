@@ -1,9 +1,9 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from trt3dad.cli.options import CameraFile, Device, Engines, Json, Preset
+from trt3dad.cli.options import CameraFile, Device, Engines, Json, Preset, UnitName
 
 
 def command(
@@ -14,7 +14,7 @@ def command(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a one-file HTML report.")] = None,
     preset: Preset = "default",
     checks: Annotated[str | None, typer.Option(help="Some of identity,surface,shape.")] = None,
-    unit: Annotated[Literal["m", "mm"] | None, typer.Option(help="Of the clouds. Default: m.")] = None,
+    unit: Annotated[UnitName | None, typer.Option(help="Of the clouds. Default: m.")] = None,
     camera: CameraFile = None,
     references: Annotated[int | None, typer.Option(min=1, help="Use at most this many. Shapes: 1, 3 and 5.")] = None,
     parts: Annotated[str, typer.Option(help="Only these parts of a data set, with commas between.")] = "",

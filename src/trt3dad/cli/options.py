@@ -13,6 +13,7 @@ Engines = Annotated[
     typer.Option(metavar="FOLDER", help="Engines folder. Default: TRT3DAD_ENGINES, then the user's cache folder."),
 ]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="A device asked for by name is used or refused.")]
+UnitName = Literal["m", "mm", "inch"]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 Preset = Annotated[Literal["default", "paper"], typer.Option(help="'paper' is each method as published.")]
 CameraFile = Annotated[

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from trt3dad.cli.options import CameraFile
+from trt3dad.cli.options import CameraFile, UnitName
 
 _SHARE = "as a share of the part's diagonal"
 
@@ -28,7 +28,7 @@ def command(
         Literal["free", "fixed"] | None, typer.Option(help="Default: free for a mesh, fixed for a scan.")
     ] = None,
     background: Annotated[bool, typer.Option("--background", help="Frames show the belt too.")] = False,
-    unit: Annotated[Literal["m", "mm"], typer.Option(help="Of the source, and of the clouds written.")] = "m",
+    unit: Annotated[UnitName, typer.Option(help="Of the source, and of the clouds written.")] = "m",
     camera: CameraFile = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same set.")] = 0,
 ) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.scan import Unit
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,15 @@ class Mesh:
 
     vertices: Array
     faces: Array
+    unit: Unit | None = None
+    """Set where the file declares it."""
 
     def __post_init__(self) -> None:
         if len(self.faces) and not 0 <= self.faces.min() <= self.faces.max() < len(self.vertices):
             raise ScanError(f"a face uses a vertex that is not among its {len(self.vertices):,}; export it again")
+
+    def in_mm(self, mm_per_unit: float) -> "Mesh":
+        return Mesh(self.vertices.astype(np.float64) * mm_per_unit, self.faces, "mm")
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points spread at random by area, and the unit normals of their faces."""
@@ -48,5 +54,5 @@ def read_mesh(path: Path | str) -> Mesh:
 
     stored = read_stored(path)
     if not isinstance(stored, Mesh):
-        raise ScanError(f"{path}: it has no faces; give a PLY, STL, OBJ or OFF mesh")
+        raise ScanError(f"{path}: it has no faces; give a STEP, STL, GLB, 3MF, OBJ, OFF or PLY mesh")
     return stored

@@ -22,6 +22,7 @@ from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan
 READERS = {
     **{f".{name}": name for name in ("ply", "pcd", "stl", "obj", "off", "npy", "npz", "png", "tiff")},
     ".tif": "tiff",
+    **{".glb": "glb", ".3mf": "threemf", ".step": "step", ".stp": "step"},
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts", ".csv", ".tsv", ".txt"), "table"),
 }
 """Each extension's module in `formats`, imported when first used."""
@@ -63,7 +64,7 @@ def read_stored(path: Path | str) -> Stored:
 def to_scan(stored: Stored, camera: AnyCamera | None) -> Scan:
     if isinstance(stored, Mesh) and len(stored.faces):
         count = max(MESH_SAMPLES, len(stored.faces) // 2)  # a scanned mesh has two faces for each measured point
-        return PointCloud(stored.sample(count, np.random.default_rng(0))[0])
+        return PointCloud(stored.sample(count, np.random.default_rng(0))[0], stored.unit)
     if isinstance(stored, DepthImage):
         return _depth_frame(stored, camera)
     if isinstance(stored, Mesh) or not len(stored):

@@ -10,8 +10,8 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
 from trt3dad.runtime.no_data import is_measured
 
-Unit: TypeAlias = Literal["m", "mm"]
-MM_PER_UNIT: dict[Unit, float] = {"m": 1000.0, "mm": 1.0}
+Unit: TypeAlias = Literal["m", "mm", "inch"]
+MM_PER_UNIT: dict[Unit, float] = {"m": 1000.0, "mm": 1.0, "inch": 25.4}
 MAX_POINTS = 20_000_000
 SATURATED_COUNT = 65535
 

@@ -78,9 +78,9 @@ def running(banks, source=None, *, name=None, **options):
 
 
 @contextmanager
-def serving(*arguments):
-    """`trt3dad serve --json` as a process."""
-    command = [sys.executable, "-m", "trt3dad", "serve", *map(str, arguments), "--json", "--port", "0"]
+def serving(*arguments, under=()):
+    """`trt3dad serve --json` as a process, started by the command `under` if there is one."""
+    command = [*under, sys.executable, "-m", "trt3dad", "serve", *map(str, arguments), "--json", "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "TRT3DAD_TOKEN"}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment

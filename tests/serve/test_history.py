@@ -1,9 +1,11 @@
 import csv
 import io
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from datetime import datetime, timezone
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,21 +14,15 @@ from typer.testing import CliRunner
 from tests.serve.harness import running, upload
 from trt3dad.cli import app
 from trt3dad.errors import Trt3dadError
+from trt3dad.io.scans import decode_scan
+from trt3dad.runtime.result import Defect, Measurement
 from trt3dad.runtime.scan import PointCloud
-from trt3dad.serve.archive import read_records, read_scan_bytes, write_csv
+from trt3dad.serve.archive import Selection, judged_sources, read_records, read_scan_bytes, search, write_csv
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder
 from trt3dad.serve.records import Judged, Record
 
-FORMAT_1 = """
-CREATE TABLE verdicts (row INTEGER PRIMARY KEY, id INTEGER, time_s REAL, verdict TEXT, record TEXT);
-CREATE TABLE scans (row INTEGER PRIMARY KEY, npz BLOB);
-CREATE TABLE stations (banks TEXT PRIMARY KEY, state TEXT);
-PRAGMA application_id = 1412645960;
-PRAGMA user_version = 1;
-INSERT INTO verdicts VALUES (1, 7, 1.0, 'pass', '{"source": "a.ply", "verdict": "pass", "score": 0.5, "id": 7,
-    "time": "1970-01-01T00:00:01Z", "origin": "frame", "part": 1, "bank": "b", "bank_id": "00"}');
-"""
+SAMPLES = Path(__file__).parents[1] / "histories"
 
 
 def judged(number, verdict="reject", scan=None, **fields):
@@ -35,14 +31,25 @@ def judged(number, verdict="reject", scan=None, **fields):
     return Judged(record, record.model_dump_json(), scan)
 
 
+def history_command(*arguments):
+    return CliRunner().invoke(app, ["history", *map(str, arguments)], catch_exceptions=False).stdout.splitlines()
+
+
+def recorded(folder, results, **options):
+    recorder = Recorder(folder, 100, "station", Health(), **options)
+    for result in results:
+        recorder.record(result)
+        recorder.catch_up()
+    recorder.close()
+
+
 def test_export_and_replay(bank, other_bank, frames, tmp_path, monkeypatch):
     with running([bank], history={"folder": tmp_path}) as served:
         results = [upload(served.http, frame).json() for frame in (frames.good, frames.wrong, frames.dented)]
     monkeypatch.chdir(tmp_path)
 
     def history(*arguments):
-        outcome = CliRunner().invoke(app, ["history", *map(str, arguments), "--history", "."], catch_exceptions=False)
-        return outcome.stdout.splitlines()
+        return history_command(*arguments, "--history", ".")
 
     history("export", "--out", "shift.csv")
     rows = list(csv.DictReader((tmp_path / "shift.csv").read_text(encoding="utf-8-sig").splitlines()))
@@ -70,25 +77,84 @@ def test_the_cap_takes_old_scans_before_old_verdicts(tmp_path):
     for number in range(100):
         recorder.record(judged(number, scan=PointCloud(rng.random((2000, 3)))))
         recorder.catch_up()
-        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2e6
+        assert sum(path.stat().st_size for path in tmp_path.rglob("*.*")) <= 2e6
     assert len(list(read_records(tmp_path))) == 100
     assert (read_scan_bytes(tmp_path, 0), bool(read_scan_bytes(tmp_path, 99))) == (None, True)
     for number in range(100, 400):
         recorder.record(judged(number, "pass", reason="x" * 10_000))
         recorder.catch_up()
     recorder.close()
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2e6
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.*")) <= 2e6
     ids = [record.id for record in read_records(tmp_path)]
     assert ids == list(range(ids[0], 400))
 
 
-def test_format_1_opens_and_a_later_one_is_refused(tmp_path):
+def test_only_the_newest_passes_and_invalid_parts_keep_their_scans(tmp_path):
+    scan, verdicts = PointCloud(np.ones((5, 3))), ["pass", "invalid", "reject", "empty"] * 3
+    recorded(tmp_path, [judged(number, verdict, scan) for number, verdict in enumerate(verdicts)], recent_scans=2)
+    assert [number for number in range(12) if read_scan_bytes(tmp_path, number)] == [2, 4, 5, 6, 8, 9, 10]
+
+
+def test_the_csv_has_defects_coverage_and_measurements(tmp_path):
+    dent = Defect(kind="dent", center_mm=(1, -2, 3), depth_mm=-0.5, area_mm2=7)
+    sizes = {name: Measurement(value_mm=mm, nominal_mm=5, tolerance_mm=1) for name, mm in [("=a.b", 5.25), ("c", None)]}
+    recorded(tmp_path, [judged(1, "pass"), judged(2, score=2, defects=[dent], coverage=0.9, measurements=sizes)])
+    plain, row = csv.DictReader(history_command("export", "--history", tmp_path))
+    assert [row[f"defect_1_{name}"] for name in ("kind", "y_mm", "depth_mm", "area_mm2")] == [
+        "dent",
+        "-2.0",
+        "-0.5",
+        "7.0",
+    ]
+    assert (row["coverage"], row["'=a.b_mm"], row["c_mm"], plain["'=a.b_mm"]) == ("0.9", "5.25", "", "")
+
+
+@pytest.mark.parametrize("name", ["history.sqlite", "part.bank", "notes.csv"])
+def test_an_export_replaces_only_an_export(tmp_path, name):
+    recorded(tmp_path, [judged(1)])
+    for other in ("part.bank", "notes.csv"):
+        (tmp_path / other).write_text("mine")
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(Trt3dadError, match="output"):
+        history_command("export", "--history", tmp_path, "--out", tmp_path / name)
+    assert (tmp_path / name).read_bytes() == before
+    for _ in range(2):
+        assert history_command("export", "--history", tmp_path, "--out", tmp_path / "a.csv")[0].endswith("1 verdicts")
+
+
+def test_a_history_of_the_first_release_opens_whole(tmp_path):
+    """It was written by that release's `serve`, and the CSV by its `history export`."""
+    path = shutil.copy(SAMPLES / "version1.sqlite", tmp_path / "history.sqlite")
+    expected = list(csv.DictReader((SAMPLES / "version1.csv").read_text(encoding="utf-8-sig").splitlines()))
+    ids = [int(row["id"]) for row in expected]
+
+    def contents():
+        rows = csv.DictReader(history_command("export", "--history", tmp_path))
+        assert [{name: row[name] for name in expected[0]} for row in rows] == expected
+        assert judged_sources(tmp_path).keys() == {row["source"] for row in expected}
+        return read_scan_bytes(tmp_path, ids[0])
+
+    npz = contents()
+    assert len(decode_scan(npz, "a.npz")) > 2000
+    assert path.read_bytes() == (SAMPLES / "version1.sqlite").read_bytes()
+    recorder = Recorder(tmp_path, 10, "station", Health())
+    assert (contents(), recorder.last_id) == (npz, ids[-1])
+    recorder.record(judged(ids[-1] + 1))
+    recorder.close()
+    assert [record.id for record in search(tmp_path, Selection(verdict="reject"), 9)] == [ids[-1] + 1, ids[0]]
+
+
+def test_an_upgrade_that_fails_leaves_the_history_as_it_was(tmp_path):
+    shutil.copy(SAMPLES / "version1.sqlite", tmp_path / "history.sqlite")
+    (tmp_path / "history-scans").touch()
+    with pytest.raises(Trt3dadError, match="cannot be upgraded"):
+        Recorder(tmp_path, 10, "station", Health())
+    assert read_scan_bytes(tmp_path, next(read_records(tmp_path)).id)
+
+
+def test_a_later_schema_is_refused(tmp_path):
+    recorded(tmp_path, [])
     with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database:
-        database.executescript(FORMAT_1)
-        recorder = Recorder(tmp_path, 10, "station", Health())
-        recorder.record(judged(recorder.last_id + 1))
-        recorder.close()
-        assert [record.id for record in read_records(tmp_path)] == [7, 8]
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(Trt3dadError, match="upgrade"):
         Recorder(tmp_path, 10, "station", Health())

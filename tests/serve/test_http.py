@@ -4,15 +4,19 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import numpy as np
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.serve.harness import running, until, upload
+from tests.serve.harness import running, serving, until, upload
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import decode_scan, encode_scan
-from trt3dad.serve.web import guard
+from trt3dad.runtime.scan import PointCloud
+from trt3dad.serve.web import guard, server
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +128,54 @@ def test_overload_is_refused_at_once_and_accepted_requests_are_answered_even_whe
 def test_a_banks_number_may_be_quoted(bank, other_bank):
     with running([bank, other_bank]) as served:
         assert served.http.put("/v1/bank", json={"bank": "2"}).json()["name"] == "other"
+
+
+UPLOAD_HEAD = (
+    b"POST /v1/inspect HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=b\r\n"
+    b'Content-Length: 100000\r\n\r\n--b\r\nContent-Disposition: form-data; name="file"; filename="a.npy"\r\n\r\n'
+)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /healthz HT", UPLOAD_HEAD], ids=["silent", "half a head", "half a body"])
+def test_clients_that_hang_keep_nobody_out(served, frames, sent):
+    address = "127.0.0.1", urlsplit(served.url).port
+    with ExitStack() as clients:
+        for _ in range(server.MAX_CONNECTIONS + 20):
+            clients.enter_context(socket.create_connection(address)).sendall(sent)
+        assert served.http.get("/healthz").status_code == 200
+        assert upload(served.http, frames.good).json()["verdict"] == "pass"
+
+
+def test_an_upload_that_trickles_is_ended(served, monkeypatch):
+    monkeypatch.setattr(guard, "BODY_PAUSE_S", 0.5)
+    with socket.create_connection(("127.0.0.1", urlsplit(served.url).port), timeout=0.05) as client:
+        client.sendall(UPLOAD_HEAD)
+
+        def answer():
+            try:
+                return client.recv(100)
+            except TimeoutError:
+                return client.sendall(b"x")
+
+        assert until(answer).startswith(b"HTTP/1.1 408")
+
+
+def test_a_large_upload_leaves_no_memory_behind(tmp_path):
+    from trt3dad import Settings, calibrate
+
+    def plate(points):
+        xy_mm = np.random.default_rng(points).random((points, 2), np.float32) * 100
+        return PointCloud(np.c_[xy_mm, 5 * np.sin(xy_mm[:, 0] / 9)], "mm")
+
+    settings = Settings(checks=("surface",))
+    calibrate([plate(5000), plate(5001)], settings=settings, device="cpu").save(tmp_path / "plate.bank")
+    np.save(tmp_path / "large.npy", plate(2_000_000).points / 1000)
+    with serving(tmp_path / "plate.bank", "--history", tmp_path) as served:
+        upload(served.http, plate(5002))
+        memory = psutil.Process(served.process.pid).memory_info
+        before = memory().rss
+        assert served.http.post(
+            "/v1/inspect", files={"file": ("a.npy", (tmp_path / "large.npy").read_bytes())}
+        ).is_success
+        assert memory().rss > before + 60e6
+        until(lambda: memory().rss < before + 20e6)

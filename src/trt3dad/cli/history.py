@@ -1,18 +1,24 @@
 import json as json_module
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trt3dad.cli.options import Device, Engines, Json
 from trt3dad.errors import Trt3dadError
 
+if TYPE_CHECKING:
+    from trt3dad.runtime.files import FileKind
+
 command = typer.Typer(help="Export, look up and replay what `serve` has recorded.", no_args_is_help=True)
 
 Folder = Annotated[Path | None, typer.Option("--history", metavar="FOLDER", help="Default: in the user's data folder.")]
 Since = Annotated[datetime | None, typer.Option(help="Only from this local time on.")]
+Until = Annotated[datetime | None, typer.Option(help="Only before this local time.")]
 
 
 @command.command()
@@ -20,27 +26,25 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
     history: Folder = None,
     since: Since = None,
+    until: Until = None,
 ) -> None:
     """Write the verdicts as CSV."""
-    from trt3dad.runtime.files import replacing
-    from trt3dad.serve.archive import read_records, write_csv
+    from trt3dad.serve.archive import CSV_FILE, measurement_names, read_records, write_csv
 
-    records = read_records(_folder(history), since)
+    folder = _folder(history)
+    names, records = measurement_names(folder), read_records(folder, since, until)
     if out is None:
-        write_csv(records, sys.stdout)
+        write_csv(records, sys.stdout, names)
         return
-    try:
-        # Excel reads a CSV file as UTF-8 only if it begins with the byte order mark.
-        with replacing(out) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-            count = write_csv(records, file)
-    except OSError as error:
-        raise Trt3dadError(f"cannot write {out} ({error.strerror}); choose another --out") from error
+    # Excel reads a CSV file as UTF-8 only if it begins with the byte order mark.
+    with _writing(out, CSV_FILE, folder) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        count = write_csv(records, file, names)
     print(f"{out}: {count} verdicts")
 
 
 @command.command()
 def scan(record_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=2**62)], history: Folder = None) -> None:
-    """Save a reject's scan as ID.npz, which `inspect` and `calib` read."""
+    """Save a result's scan as ID.npz, which `inspect` and `calib` read."""
     from trt3dad.serve.archive import save_scan
 
     save_scan(_folder(history), record_id, Path(f"{record_id}.npz"))
@@ -74,6 +78,24 @@ def replay(
 
 
 def _folder(chosen: Path | None) -> Path:
-    from trt3dad.serve.settings import default_history_folder
+    from trt3dad.serve.history.folders import default_folders
 
-    return chosen or default_history_folder()
+    if chosen:
+        return chosen
+    first, *others = default_folders()
+    if others:
+        print(f"Reading {first}; --history reads another station's: {', '.join(map(str, others))}", file=sys.stderr)
+    return first
+
+
+@contextmanager
+def _writing(out: Path, kind: "FileKind", folder: Path) -> Iterator[Path]:
+    from trt3dad.runtime.files import check_output, replacing
+
+    # SQLite's side files can be empty, and would then pass for free names.
+    check_output(out, kind, (folder.parent if folder.is_file() else folder).glob("history.sqlite*"))
+    try:
+        with replacing(out) as scratch:
+            yield scratch
+    except OSError as error:
+        raise Trt3dadError(f"cannot write {out} ({error.strerror}); choose another --out") from error

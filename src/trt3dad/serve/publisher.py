@@ -48,6 +48,7 @@ class Publisher:
                     self._announce(*item)
                 elif self._recorder:
                     self._recorder.remember(item)
+                del item  # its scan may be large, and the next far off
             if self._recorder:
                 self._recorder.catch_up()
         if self._recorder:

@@ -10,7 +10,8 @@ from trt3dad.io.cameras import read_camera
 from trt3dad.io.scans import printable
 from trt3dad.serve.banks import Banks
 from trt3dad.serve.health import Health
-from trt3dad.serve.history import Recorder
+from trt3dad.serve.history import Recorder, claiming_history
+from trt3dad.serve.memory import Sweeper
 from trt3dad.serve.publisher import Publisher
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.sources import Source, open_source
@@ -36,6 +37,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
     with ExitStack() as stack:
         http = HttpServer(settings.http)
         stack.callback(http.close)
+        settings = stack.enter_context(claiming_history(settings))
         health, banks = Health(), Banks(settings.banks, settings.engines, settings.device)
         stack.callback(banks.close)
         camera = read_camera(settings.camera) if settings.camera else None
@@ -50,7 +52,10 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         # Outputs close after the publisher, which first gives them its last verdicts.
         outputs = stack.enter_context(ExitStack())
         history, name = settings.history, "\n".join(printable(path.resolve()) for path in settings.banks)
-        publisher = Publisher(Recorder(history.folder, history.cap_mb, name, health) if history.enabled else None)
+        recorder = (
+            Recorder(history.folder, history.cap_mb, name, health, history.recent_scans) if history.enabled else None
+        )
+        publisher = Publisher(recorder)
         stack.callback(publisher.close)
         station = Station(settings, banks, source, publisher, health)
         station.open()
@@ -66,9 +71,10 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
             mqtt = MqttOutput(settings.mqtt, health)
             outputs.callback(mqtt.close)
             station.listeners.append(mqtt.publish)
-        tally, streams = Tally(station.feed), Streams(health)
+        tally, streams, sweeper = Tally(station.feed), Streams(health), Sweeper(station)
+        outputs.callback(sweeper.close)
         outputs.callback(streams.close)
-        station.listeners.append(tally.publish)
+        station.listeners.extend([tally.publish, sweeper.publish])
         http.start(build_app(settings, station, camera, tally, streams))
         yield Service(station, tally, http.url)
 

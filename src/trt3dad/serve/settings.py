@@ -43,6 +43,8 @@ class HistorySettings(_Group):
     enabled: bool = True
     folder: Path = Field(default_factory=default_history_folder)
     cap_mb: float = Field(default=2000, ge=1)
+    recent_scans: int = Field(default=200, ge=0)
+    """How many passes keep their scans, and how many invalid parts."""
 
 
 class MqttSettings(_Group):

@@ -96,6 +96,9 @@ class Station:
         """The same verdict with its heat map, and nothing recorded."""
         return self._call(lambda: self.banks.detector(part_type).inspect(scan, maps=True))
 
+    def release_memory(self) -> Future[None]:
+        return self._call(lambda: self.banks.detector(self.banks.active).device.release_unused())
+
     def report(self) -> HealthReport:
         active = self.banks.active
         return HealthReport(

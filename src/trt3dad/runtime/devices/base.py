@@ -95,6 +95,10 @@ class Device(ABC):
         spans, self._spans = self._spans, []
         return spans
 
+    def release_unused(self) -> None:
+        """Gives back the memory that no buffer uses, as after an unusually large scan."""
+        self.memory.release_unused()
+
     def close(self) -> None:
         self.memory.release_unused()
 

@@ -188,6 +188,11 @@ class CudaDevice(Device):
         finally:
             self._stages.append(_Stage(name, queued_s, start, self._record()))
 
+    def release_unused(self) -> None:
+        self.synchronize()
+        self._staging.release_unused()
+        super().release_unused()
+
     def take_spans(self) -> list[Span]:
         """Stages as the GPU ran them. After a frame's last download, the wait here is for one marker only."""
         stages, self._stages = self._stages, []

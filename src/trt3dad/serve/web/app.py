@@ -33,8 +33,8 @@ from trt3dad.serve.web.stream import Streams
 RecordId = Annotated[int, Path(ge=0, lt=2**62)]
 _PAGE = {
     "/": ("page.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/static/page.css": ("page.css", "text/css"),
+    "/static/page.js": ("page.js", "text/javascript"),
 }
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
 

@@ -6,6 +6,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from trt3dad.io.heatmap import render_heatmap
+from trt3dad.serve.memory import LARGE_POINTS
 from trt3dad.serve.records import Judged, Record
 from trt3dad.serve.station import Station
 
@@ -43,6 +44,9 @@ class Board:
 
     def publish(self, judged: Judged) -> None:
         record = judged.record
+        if judged.scan is not None and len(judged.scan) > LARGE_POINTS:
+            judged = judged._replace(record=record.model_copy(update={"point_scores": None}), scan=None)
+            record = judged.record
         self._latest = judged
         if record.point_scores is not None:
             self._sample = judged, time.monotonic()

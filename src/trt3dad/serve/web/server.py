@@ -1,16 +1,44 @@
 """Uvicorn on a thread of its own."""
 
+import asyncio
 import socket
 import threading
+import time
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.serve.settings import HttpSettings
 from trt3dad.serve.web.guard import is_loopback
 
 MAX_CONNECTIONS = 256
+
+
+class _Connection(H11Protocol):
+    """At the limit, a newcomer takes the place of the connection that has kept the station waiting longest."""
+
+    heard_s = 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.heard_s = time.monotonic()
+        if len(self.connections) > MAX_CONNECTIONS:
+            idlers = (other for other in self.connections if isinstance(other, _Connection) and other.awaits_client)
+            idlest = min(idlers, key=lambda other: other.heard_s)
+            self.connections.discard(idlest)
+            idlest.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self.heard_s = time.monotonic()
+        super().data_received(data)
+
+    @property
+    def awaits_client(self) -> bool:
+        """For a request, for the rest of one, or to read its answer."""
+        cycle = self.cycle
+        return not cycle or cycle.response_complete or cycle.more_body or self.flow.write_paused
 
 
 class HttpServer:
@@ -40,7 +68,7 @@ class HttpServer:
             lifespan="off",
             ws="none",
             proxy_headers=False,
-            limit_concurrency=MAX_CONNECTIONS,
+            http=_Connection,
             timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(config)

@@ -1,9 +1,11 @@
 """The accuracy figures of the manual, on scans made in memory. Prints Markdown. See docs/evaluation.md."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import permutations, product
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,33 +13,53 @@ import numpy as np
 import typer
 
 from trt3dad import Detector, calibrate, read_camera, read_scan
-from trt3dad.bench.accuracy.cases import Part, Plan, synthetic_part
+from trt3dad.bench.accuracy.cases import Case, Part, Plan, synthetic_part
 from trt3dad.bench.accuracy.evaluate import PartResult, evaluate
 from trt3dad.bench.accuracy.report import evaluation_sections, write_report
 from trt3dad.bench.accuracy.summary import Summary, figures, figures_table
 from trt3dad.bench.accuracy.synth import open_sampler
+from trt3dad.bench.accuracy.trial_tables import pose_table, verdicts_table
+from trt3dad.bench.accuracy.trials import Trial, run_trial
+from trt3dad.bench.names import chosen_names
 from trt3dad.bench.progress import progress_bar
 from trt3dad.bench.tables import Table, percent
+from trt3dad.errors import BankError
+from trt3dad.io.meshes import read_mesh
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import DepthFrame
 from trt3dad.runtime.settings import Settings
-from trt3dad.sim.parts import PART_NAMES
-from trt3dad.sim.samples import Conditions
+from trt3dad.sim.catalogue import FAMILIES, draw_part
+from trt3dad.sim.curved import CurvedPart
+from trt3dad.sim.defects import DEFECT_KINDS
+from trt3dad.sim.faults import FEATURE_KINDS, SIZE_KINDS
+from trt3dad.sim.flaws import FLAW_KINDS
+from trt3dad.sim.parts import PART_NAMES, build_part
+from trt3dad.sim.samples import Conditions, Sample
+from trt3dad.sim.scanner import Scanner
+from trt3dad.sim.sensors import SENSORS
 from trt3dad.sim.variation import BAD_PART_KINDS
 
 DATA = Path(__file__).parents[2] / "shared/data"
 MESHES = "bolt,can,gear,tray,nut,drill,bottle,gear_base"
 TUNED_ON = ("nut", "drill", "bottle", "gear_base", "bolt")
 CHIRAL = ("bracket", "other_bracket", "housing", "bolt", "nut")
-CONE_DEPTH_MM, CONE_RADIUS_MM = 5.0, 8.0
+MACHINED, CHECKS = ",".join(FAMILIES), ",".join(Settings().checks)
+DIAGONAL_MM = 115.0  # meshes are scaled to this, so that they fill a sensor model's view alike
+BEND, CONE_RADIUS_MM = 0.04, 8.0
 
 Data = Annotated[Path, typer.Option(help="The folder that holds meshes/, castle/, cartons/ and bunny/.")]
 Meshes = Annotated[str, typer.Option(help="Names in the data's meshes/, or built-in parts.")]
 View = Annotated[Literal["whole", "frame"], typer.Option(help="Whole surfaces, or one-sided 640x480 frames.")]
 Good = Annotated[int, typer.Option(help="Good scans of each part.")]
 Bad = Annotated[int, typer.Option(help="Bad scans of each part, kind and level.")]
+Parts = Annotated[str, typer.Option(help=f"Families ({MACHINED}), built-in parts, or names in the data's meshes/.")]
+Sensors = Annotated[str, typer.Option(help=f"Any of {', '.join(SENSORS)}.")]
+Banks = Annotated[int, typer.Option(min=1, help="For each part and sensor. Each takes the next seed.")]
+Belt = Annotated[bool, typer.Option(help="Teach the empty belt too.")]
+Keep = Annotated[Path | None, typer.Option(help="A folder for each wrongly judged scan, its heat map and its bank.")]
 
+tell = partial(print, flush=True)
 app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -51,8 +73,139 @@ def run(parts: list[Part], settings: Settings, pictures: bool = False) -> list[P
         return evaluate(parts, settings, pictures=pictures, progress=progress)
 
 
+def wide_defects(part: PartResult) -> PartResult:
+    outcomes = [each for each in part.outcomes if each.width_pixels is None or each.width_pixels >= 2]
+    return PartResult(part.name, outcomes=outcomes)
+
+
 def show(*tables: Table) -> None:
     print("\n".join(table.markdown() for table in tables), flush=True)
+
+
+def tried(
+    parts: str, sensors: str, banks: int, plan: Plan, checks: str, belt: bool, keep: Path | None, data: Path
+) -> dict[str, list[Trial]]:
+    """By sensor. Each further bank takes the next seed, for its part as for its scans."""
+    settings, trials = Settings().changed(checks=checks.split(",")), defaultdict(list)
+    names = chosen_names(sensors, SENSORS, "sensor")
+    for sensor, name, seed in product(names, parts.split(","), range(plan.seed, plan.seed + banks)):
+        if name in FAMILIES:
+            shape = draw_part(name, seed, SENSORS[sensor].pixel_mm)
+        else:
+            mesh = build_part(name) if name in PART_NAMES else read_mesh(data / "meshes" / f"{name}.obj")
+            shape = CurvedPart.of(mesh, DIAGONAL_MM)
+        part = synthetic_part(f"{name}:{seed}", Scanner(shape, SENSORS[sensor]), replace(plan, seed=seed))
+        part = replace(part, name=f"{part.name} {sensor}", background=part.background if belt else ())
+        trials[sensor].append(run_trial(part, settings, tell, keep))
+    return trials
+
+
+def poses(trials: dict[str, list[Trial]]) -> Table:
+    return pose_table(trials, {name: SENSORS[name].pixel_mm for name in trials})
+
+
+def alone(kinds: Sequence[str]) -> dict[str, Sequence[str]]:
+    return {kind: [kind] for kind in kinds}
+
+
+@app.command()
+def features(
+    parts: Parts = MACHINED,
+    sensor: Sensors = "fine,coarse",
+    banks: Banks = 2,
+    references: int = 8,
+    good: Good = 10,
+    bad: Bad = 2,
+    kinds: str = ",".join(FEATURE_KINDS + SIZE_KINDS),
+    seed: int = 7000,
+    checks: str = CHECKS,
+    belt: Belt = True,
+    keep: Keep = None,
+    data: Data = DATA,
+) -> None:
+    """Holes, pins and notches that are absent, extra or moved; small errors of size; and the pose."""
+    plan = Plan(seed, references, good, bad, chosen_names(kinds, FEATURE_KINDS + SIZE_KINDS, "kind"))
+    trials = tried(parts, sensor, banks, plan, checks, belt, keep, data)
+    moved = [kind for kind in FEATURE_KINDS if kind.startswith("moved")]
+    totals = {"all absent or extra": [kind for kind in FEATURE_KINDS if kind not in moved], "all moved": moved}
+    show(verdicts_table("Features and size", trials, alone(plan.kinds) | totals), poses(trials))
+
+
+@app.command()
+def flaws(
+    parts: Parts = "bracket,housing,sprocket,cover",
+    sensor: Sensors = "fine,coarse",
+    banks: Banks = 1,
+    references: int = 6,
+    good: Good = 24,
+    bad: Bad = 4,
+    kinds: str = ",".join(FLAW_KINDS),
+    seed: int = 7000,
+    checks: str = CHECKS,
+    belt: Belt = True,
+    keep: Keep = None,
+    data: Data = DATA,
+) -> None:
+    """Pits, dents, dishes and grooves a few times as deep as the noise."""
+    plan = Plan(seed, references, good, bad, chosen_names(kinds, FLAW_KINDS, "kind"))
+    trials = tried(parts, sensor, banks, plan, checks, belt, keep, data)
+    show(verdicts_table("Flaws", trials, alone(plan.kinds) | {"all": plan.kinds}))
+
+
+@app.command("good")
+def good_parts(
+    parts: Parts = f"{MACHINED},bracket,housing,can,gear",
+    sensor: Sensors = "fine,coarse,rough",
+    banks: Banks = 1,
+    references: int = 8,
+    good: Good = 100,
+    seed: int = 7000,
+    checks: str = CHECKS,
+    belt: Belt = True,
+    keep: Keep = None,
+    data: Data = DATA,
+) -> None:
+    """False rejects over many banks, and the pose."""
+    trials = tried(parts, sensor, banks, Plan(seed, references, good, kinds=()), checks, belt, keep, data)
+    show(verdicts_table("Good parts", trials, {}), poses(trials))
+
+
+@app.command()
+def whole(
+    meshes: Meshes = MESHES,
+    flexible: Meshes = "cover,bottle,can,tray",
+    points: int = 100_000,
+    references: int = 5,
+    good: Good = 25,
+    bad: Bad = 3,
+    seed: int = 7000,
+    checks: str = CHECKS,
+    keep: Keep = None,
+    data: Data = DATA,
+) -> None:
+    """Whole surfaces: MiniShift's defects, parts 1% oversize, and flexible parts with easy defects and roughness."""
+    settings, trials = Settings().changed(checks=checks.split(",")), defaultdict(list)
+    plan, oversize = Plan(seed, references, good, bad), []
+    for name in filter(None, meshes.split(",")):
+        part = make_part(name, data, Conditions(points=points), plan)
+        larger = [enlarged(case) for case in part.cases[: min(good, bad)]]
+        trial = run_trial(replace(part, cases=[*part.cases, *larger]), settings, tell, keep)
+        trials["rigid"].append(replace(trial, outcomes=trial.outcomes[: len(part.cases)]))
+        oversize += [each.result.verdict for each in trial.outcomes[len(part.cases) :]]
+    plan = replace(plan, kinds=[*DEFECT_KINDS, "roughness"], levels=["easy"])
+    for name in filter(None, flexible.split(",")):
+        part = make_part(name, data, Conditions(points=points, bend=BEND), plan)
+        trials["flexible"].append(run_trial(replace(part, name=f"{name} flexible"), settings, tell, keep))
+    table = verdicts_table("Whole surfaces", trials, {"MiniShift's": DEFECT_KINDS, **alone(plan.kinds)})
+    show(replace(table, note=f"1% oversize: {oversize.count('reject')} of {len(oversize)} rejected."))
+
+
+def enlarged(good: Case) -> Case:
+    def load() -> Sample:
+        scan = good.load().scan
+        return Sample(replace(scan, points=scan.points * 1.01))
+
+    return Case(good.name.replace("good", "oversize"), "oversize", None, load)
 
 
 @app.command()
@@ -65,7 +218,7 @@ def defects(
     bad: Bad = 3,
     seed: int = 5000,
     paper_share: Annotated[float, typer.Option(min=0, max=1, help="Of the scans, for the slower paper preset.")] = 0.33,
-    checks: str = "identity,surface,shape",
+    checks: str = CHECKS,
     report: Annotated[Path | None, typer.Option(help="Write the default preset's HTML report.")] = None,
     data: Data = DATA,
 ) -> None:
@@ -82,6 +235,8 @@ def defects(
     rows = {"default": summary.overall}
     if held_out := [part for part in results if part.name not in TUNED_ON]:
         rows["default, meshes not tuned on"] = figures(held_out)
+    if view == "frame":
+        rows["default, defects at least two pixels wide"] = figures([wide_defects(part) for part in results])
     if paper_share:
         fewer = replace(plan, good=math.ceil(paper_share * good), bad=math.ceil(paper_share * bad))
         parts = [make_part(name, data, conditions, fewer) for name in meshes.split(",")]
@@ -118,7 +273,7 @@ def surface(
     view: View = "whole",
     meshes: Meshes = "cover,bottle,can,tray",
     points: int = 100_000,
-    bend: Annotated[float, typer.Option(help="How far a flexible part bows, in diagonals.")] = 0.04,
+    bend: Annotated[float, typer.Option(help="How far a flexible part bows, in diagonals.")] = BEND,
     good: Good = 10,
     bad: Bad = 4,
     seed: int = 5000,
@@ -149,49 +304,73 @@ def surface(
 
 
 @app.command()
-def real(cones: int = 10, seed: int = 5000, data: Data = DATA) -> None:
-    """Real scans: the castle's depth frames, the cartons and the bunny."""
-    show(castle(data, cones, np.random.default_rng(seed)))
-    cartons = sorted((data / "cartons").glob("*.ply"))
-    show(verdicts("Cartons", cartons, [data / f"cartons/small_box_{number}_raw.ply" for number in (1, 2, 4, 5, 6)]))
-    bunny = sorted((data / "bunny").glob("*.xyz"))
-    show(verdicts("Bunny", bunny, bunny[::3]))
+def real(
+    scans: str = "castle,cartons,bunny",
+    cones: int = 10,
+    cone_depth_mm: float = 2.5,
+    seed: int = 5000,
+    data: Data = DATA,
+) -> None:
+    """Real scans: the castle's depth frames with cones pressed in, the cartons and the bunny."""
+    names = chosen_names(scans, ("castle", "cartons", "bunny"), "set of scans")
+    if "castle" in names:
+        show(castle(data, cones, cone_depth_mm, np.random.default_rng(seed)))
+    if "cartons" in names:
+        references = [data / f"cartons/small_box_{number}_raw.ply" for number in (1, 2, 4, 5, 6)]
+        results = judged(sorted(set((data / "cartons").glob("*.ply")) - set(references)), references)
+        for held_out in references:
+            results += judged([held_out], [path for path in references if path != held_out])
+        show(verdicts("Cartons", results, "Taught on the last five, each of which is judged by the other four."))
+    if "bunny" in names:
+        bunny = sorted((data / "bunny").glob("*.xyz"))
+        show(verdicts("Bunny", judged(sorted(set(bunny) - set(bunny[::3])), bunny[::3]), "Taught on every third."))
 
 
-def verdicts(title: str, scans: list[Path], references: list[Path]) -> Table:
-    with Detector(calibrate(references)) as detector:
-        results = [detector.inspect(read_scan(path), source=path.stem) for path in scans if path not in references]
+def judged(scans: list[Path], references: list[Path]) -> list[Result]:
+    try:
+        bank = calibrate(references)
+    except BankError as error:
+        return [Result(source=path.stem, verdict="invalid", reason=f"no bank: {error}") for path in scans]
+    with Detector(bank) as detector:
+        return [detector.inspect(read_scan(path), source=path.stem) for path in scans]
+
+
+def verdicts(title: str, results: list[Result], note: str) -> Table:
     rows = [
         [each.source, each.verdict, score(each), percent(each.pose.fit if each.pose else None), each.reason]
         for each in results
     ]
-    note = f"Taught on {len(references)} others. {sum(each.verdict == 'pass' for each in results)} of {len(rows)} pass."
-    return Table(title, ["Scan", "Verdict", "Score", "Fit, %", "Reason"], rows, note)
+    return Table(title, ["Scan", "Verdict", "Score", "Fit, %", "Reason"], rows, f"{note} {counts(results)}.")
 
 
-def castle(data: Path, cones: int, rng: np.random.Generator) -> Table:
+def counts(results: list[Result]) -> str:
+    tally = Counter(each.verdict for each in results)
+    return f"Of {len(results)}: " + ", ".join(f"{count} {verdict}" for verdict, count in tally.most_common())
+
+
+def castle(data: Path, cones: int, depth_mm: float, rng: np.random.Generator) -> Table:
     camera, paths = read_camera(data / "castle.camera.json"), sorted((data / "castle").glob("*.png"))
     bank = calibrate(paths[::4], settings=Settings().changed(scene={"max_depth_mm": 330}), camera=camera)
     frames = [read_scan(path, camera) for path in paths if path not in paths[::4]]
-    rows = []
+    rows, coned = [], []
     with Detector(bank) as detector:
-        passing = sum(detector.inspect(frame).verdict == "pass" for frame in frames)
+        untouched = [detector.inspect(frame) for frame in frames]
         for index in rng.integers(len(frames), size=cones):
             frame = bank.scene.isolate(frames[index])
             assert isinstance(frame, DepthFrame)
-            pressed, apex_mm = press_cone(frame, rng)
-            result = detector.inspect(pressed)
+            pressed, apex_mm = press_cone(frame, depth_mm, rng)
+            coned.append(result := detector.inspect(pressed))
             gaps_mm = {float(np.linalg.norm(apex_mm - each.center_mm)): each.depth_mm for each in result.defects}
             nearest = [f"{min(gaps_mm):.1f}", f"{gaps_mm[min(gaps_mm)]:.1f}"] if gaps_mm else ["–", "–"]
             rows.append([", ".join(f"{value:.0f}" for value in apex_mm), result.verdict, score(result), *nearest])
     note = (
-        f"Taught on every fourth frame; {passing} of the other {len(frames)} pass as they are. Each cone is "
-        f"{CONE_DEPTH_MM:g} mm deep and {CONE_RADIUS_MM:g} mm in radius, pressed at a random place of a random frame."
+        f"Taught on every fourth frame. {counts(untouched)}, as they are. Each cone is {depth_mm:g} mm deep "
+        f"and {CONE_RADIUS_MM:g} mm in radius, pressed at a random place of a random frame. {counts(coned)}."
     )
     return Table("Castle", ["Cone at, mm", "Verdict", "Score", "Nearest defect, mm off", "Its depth, mm"], rows, note)
 
 
-def press_cone(frame: DepthFrame, rng: np.random.Generator) -> tuple[DepthFrame, Array]:
+def press_cone(frame: DepthFrame, depth_mm: float, rng: np.random.Generator) -> tuple[DepthFrame, Array]:
     """Away from the camera, at a place where most of the cone's footprint was measured."""
     points_mm = frame.points_mm()
     for pixel in rng.permutation(np.flatnonzero(frame.valid())):
@@ -199,8 +378,8 @@ def press_cone(frame: DepthFrame, rng: np.random.Generator) -> tuple[DepthFrame,
         footprint = np.pi * (CONE_RADIUS_MM * frame.camera.fx / points_mm[pixel, 2]) ** 2
         if np.count_nonzero(share) > 0.7 * footprint:
             break
-    counts = np.rint(share * CONE_DEPTH_MM / frame.mm_per_count).astype(frame.depth.dtype)
-    pressed = DepthFrame(frame.depth + counts.reshape(frame.depth.shape), frame.camera)
+    deeper = np.rint(share * depth_mm / frame.mm_per_count).astype(frame.depth.dtype)
+    pressed = DepthFrame(frame.depth + deeper.reshape(frame.depth.shape), frame.camera)
     return pressed, pressed.points_mm()[pixel]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.sim.curved import CurvedPart
-from trt3dad.sim.machined import MachinedPart, Outline
+from trt3dad.sim.machined import Feature, MachinedPart, Outline
 from trt3dad.sim.poses import moved, unit
 from trt3dad.sim.render import covered
 from trt3dad.sim.sensors import Sensor
@@ -33,7 +33,7 @@ class Sight:
 
     @cached_property
     def points_mm(self) -> Array:
-        return np.moveaxis(self.origins_mm + self.depth_mm * self.directions, 0, -1)
+        return np.asarray(self.origins_mm + self.depth_mm * self.directions).transpose(1, 2, 0)
 
     @cached_property
     def facing(self) -> Array:
@@ -117,7 +117,7 @@ def _cast_machined(part: MachinedPart, origins: Array, directions: Array) -> tup
     return ((heights_mm + lift_mm).reshape(shape) - origins[2]) / directions[2], normals.reshape(*shape, 3)
 
 
-def _distance(outline: Outline, cuts: list[Outline], points_mm: Array) -> Array:
+def _distance(outline: Outline, cuts: list[Feature], points_mm: Array) -> Array:
     distance = outline.distance(*points_mm)
     for cut in cuts:
         np.maximum(distance, -cut.distance(*points_mm), out=distance)
@@ -135,7 +135,7 @@ def _descend(distance: Callable[[Array], Array], feet: Array, slopes: Array, low
         heights_mm -= clearance_mm / (np.sqrt((slopes * slopes).sum(axis=0)) + 1e-9)
         if not len(falling := np.flatnonzero(~touching & (heights_mm > low_mm))):
             break
-        rays, heights_mm, feet, slopes = (each.take(falling, -1) for each in (rays, heights_mm, feet, slopes))
+        rays, heights_mm, feet, slopes = rays[falling], heights_mm[falling], feet[:, falling], slopes[:, falling]
     return hits_mm
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from trt3dad.errors import Trt3dadError
+from trt3dad.errors import needs_extra
 from trt3dad.io.meshes import Mesh
 from trt3dad.runtime.arrays import Array
 from trt3dad.sim.solids import rectangle
@@ -152,10 +152,8 @@ class MachinedPart:
 
     def mesh(self) -> Mesh:
         """Closed, in metres and without the bow, as a CAD program would export it."""
-        try:
+        with needs_extra("bench"):
             from manifold3d import CrossSection, Manifold
-        except ImportError as error:
-            raise Trt3dadError("a machined part's mesh needs manifold3d: pip install 'trt3dad[bench]'") from error
 
         def prism(outline: Outline, low_mm: float, high_mm: float) -> Any:
             return Manifold.extrude(CrossSection([outline.polygon()]), high_mm - low_mm).translate((0, 0, low_mm))

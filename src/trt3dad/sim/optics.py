@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.scan import DepthFrame
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
+from trt3dad.runtime.scan import DepthFrame, HeightMap
 from trt3dad.sim.poses import shift, turn
 
 
@@ -24,7 +24,7 @@ class Optics(ABC):
 
     @property
     @abstractmethod
-    def camera(self) -> Camera: ...
+    def camera(self) -> AnyCamera: ...
 
     @property
     @abstractmethod
@@ -43,7 +43,7 @@ class Optics(ABC):
         """How wide pixels are at these depths, against their width on the belt."""
 
     @abstractmethod
-    def scan(self, depth_mm: Array) -> DepthFrame:
+    def scan(self, depth_mm: Array) -> DepthFrame | HeightMap:
         """In counts, as the sensor delivers it. NaN is no data."""
 
     @cached_property
@@ -93,3 +93,37 @@ class Pinhole(Optics):
     def scan(self, depth_mm: Array) -> DepthFrame:
         counts = np.fmax(np.rint(depth_mm / (1000 * self.camera.depth_scale)), 0)
         return DepthFrame(counts.astype(np.uint16), self.camera)
+
+
+@dataclass(frozen=True)
+class Profiler(Optics):
+    """A laser line along x, which the belt passes under along y. Depths are from `standoff_mm` above the belt."""
+
+    steps_mm: tuple[float, float] = (0.5, 0.1)
+    shape: tuple[int, int] = (320, 1600)
+    standoff_mm: float = 120.0
+    baseline_axis = 0
+
+    @cached_property
+    def camera(self) -> OrthographicCamera:
+        y_step_mm, x_step_mm = self.steps_mm
+        return OrthographicCamera(x_step_mm=x_step_mm, y_step_mm=y_step_mm, z_step_mm=0.002, z_offset_mm=-10, no_data=0)
+
+    @cached_property
+    def T_scan_belt(self) -> Array:
+        y_mm, x_mm = np.subtract(self.shape, 1) * self.steps_mm / 2
+        return shift((x_mm, y_mm, 0))
+
+    def rays(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        x, y = columns * self.steps_mm[1], rows * self.steps_mm[0]
+        return np.stack([x, y, np.full_like(x, self.standoff_mm)]), np.array([0, 0, -1], x.dtype)[:, None, None]
+
+    def project(self, points_mm: Array) -> Array:
+        return self.camera.project(points_mm)
+
+    def spread(self, depth_mm: Array) -> Array:
+        return np.ones_like(depth_mm)
+
+    def scan(self, depth_mm: Array) -> HeightMap:
+        counts = np.fmax(np.rint((self.standoff_mm - self.camera.z_offset_mm - depth_mm) / self.camera.z_step_mm), 0)
+        return HeightMap(counts.astype(np.uint16), self.camera)

@@ -59,6 +59,8 @@ class Sample:
     """Where that is, in the scan's frame."""
     T_scan_mesh: Array | None = None
     """The true pose, in metres."""
+    width_pixels: float | None = None
+    """How wide the defect is in a frame, and at most as many pixels as it touches."""
 
 
 class Sampler:
@@ -112,7 +114,8 @@ class Sampler:
                 counts[view.pixels] = measured
                 sample = _posed(self._as_frame(counts), kind, T_camera_part @ self.drawing.T_part_mesh)
                 departure_mm = 1000 * profile[hit] * (drawn_normals[hit] @ defect.push)
-                return _with_defect(sample, level, view.pixels[hit], departure_mm)
+                width_pixels = min(2 * defect.radius * rig.camera.fx / float(view.depth[hit].mean()), len(hit))
+                return _with_defect(replace(sample, width_pixels=width_pixels), level, view.pixels[hit], departure_mm)
         raise Trt3dadError(f"no {kind} defect came into the camera's view; use whole surfaces for this mesh")
 
     def _as_frame(self, counts: Array) -> DepthFrame:

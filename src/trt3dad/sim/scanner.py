@@ -12,7 +12,7 @@ import numpy as np
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.scan import DepthFrame
+from trt3dad.runtime.scan import DepthFrame, HeightMap
 from trt3dad.sim.casting import Sight, look
 from trt3dad.sim.curved import CurvedPart
 from trt3dad.sim.defects import Level
@@ -25,6 +25,7 @@ from trt3dad.sim.sensors import Sensor
 
 SCANNER_KINDS = ("good", *FEATURE_KINDS, *SIZE_KINDS, *FLAW_KINDS)
 _SHIFT_MM = 5.0  # the most that a part lies off the middle, along each axis
+_TALLEST_MM = 100.0
 _STEEPEST_FACING = 0.3  # on steeper faces a flaw would slide along the wall rather than deepen
 
 
@@ -47,7 +48,20 @@ class Scanner:
     free_pose: bool = True
     """Any yaw, and some shift."""
 
-    def empty_belt(self, seed: int | Sequence[int]) -> DepthFrame:
+    def __post_init__(self) -> None:
+        optics, part = self.sensor.optics, self.part
+        if isinstance(part, MachinedPart):
+            radii_mm, heights_mm = np.array([part.body.reach_mm]), np.array([part.thickness_mm])
+        else:
+            radii_mm, heights_mm = np.hypot(*part.vertices_mm.T[:2]), part.vertices_mm[:, 2]
+        ways = ((1, 0), (-1, 0), (0, 1), (0, -1))
+        farthest = [np.column_stack([np.outer(radii_mm + _SHIFT_MM, way), heights_mm]) for way in ways]
+        pixels = optics.project(moved(optics.T_scan_belt, np.concatenate(farthest)))
+        if part.height_mm > _TALLEST_MM or (pixels < 0).any() or (pixels >= optics.shape[::-1]).any():
+            size = f"{part.length_mm:.0f} by {part.width_mm:.0f} by {part.height_mm:.0f} mm"
+            raise Trt3dadError(f"a part of {size} does not fit in this sensor's view; check its unit, or scale it down")
+
+    def empty_belt(self, seed: int | Sequence[int]) -> DepthFrame | HeightMap:
         return self.sensor.optics.scan(self.sensor.measure_belt(np.random.default_rng(seed)))
 
     def sample(self, seed: int | Sequence[int], kind: str = "good", level: Level = "easy") -> Shot:
@@ -61,7 +75,7 @@ class Scanner:
         if kind in FLAW_KINDS:
             sight = look(part, T_scan_part, self.sensor, rng)
             flaw = place_flaw(kind, sight, self.sensor, rng)
-            note = f"{kind} of {flaw.depth_mm:+.2f} mm at {np.round(np.float64(flaw.center_mm), 1).tolist()} mm"
+            note = f"{kind} of {flaw.depth_mm:+.2f} mm at {np.asarray(flaw.center_mm, float).round(1).tolist()} mm"
             return replace(self._shot(part, T_scan_part, sight, [flaw], rng), kind=kind, note=note)
         fault = with_fault(part, kind, self.sensor, rng)
         shot = self._shot(fault.part, T_scan_part, look(fault.part, T_scan_part, self.sensor, rng), [], rng)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.sim.optics import Optics, Pinhole
+from trt3dad.sim.optics import Optics, Pinhole, Profiler
 
 _ALWAYS_LOST_COSINE, _NEVER_LOST_COSINE = 0.1, 0.35  # surfaces seen at 84° and at 70°
 _STEP_PIXELS = 3  # a step in depth of this many pixel widths is an edge
@@ -91,7 +91,7 @@ class Sensor:
         steps = np.diff(depth_mm, axis=axis)
         edges = np.sign(steps) * (np.abs(steps) > _STEP_PIXELS * self.pixel_mm)
         margins = [(len(weights) // 2 + 1,) * 2 if each == axis else (0, 0) for each in (0, 1)]
-        either_side = np.convolve(weights, np.float32([0.5, 0.5]))
+        either_side = np.convolve(weights, np.full(2, 0.5, np.float32))
         spread = _convolved(np.pad(edges, margins), either_side / either_side.max(), axis)
         return np.asarray(-self.edge_bias_mm * spread.clip(-1, 1))
 
@@ -156,5 +156,15 @@ SENSORS = {
         dropout_share=0.003,
         glints=3,
         flaw_scale=2,
+    ),
+    "profiler": Sensor(
+        Profiler(),
+        0.04,
+        correlation_pixels=0.8,
+        jitter_pixels=0.15,
+        shadow_deg=25,
+        edge_bias_mm=0.3,
+        flying_share=0.05,
+        dropout_share=0.002,
     ),
 }

@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 from trt3dad.sim.defects import DEFECT_KINDS, LEVELS, PROTOCOL, Level
 from trt3dad.sim.rescan import Rescanner
 from trt3dad.sim.samples import Sample, Sampler
+from trt3dad.sim.scanner import Scanner
+
+Source: TypeAlias = Sampler | Rescanner | Scanner
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Part:
     references: Sequence[Scan | Path]
     cases: Sequence[Case]
     camera: AnyCamera | None = None
-    background: Sequence[Path] = ()
+    background: Sequence[Scan | Path] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     """Changes to the settings that these scans call for."""
 
@@ -47,7 +50,7 @@ class Plan:
     levels: Sequence[Level] = LEVELS
 
 
-def synthetic_part(name: str, sampler: Sampler | Rescanner, plan: Plan) -> Part:
+def synthetic_part(name: str, sampler: Source, plan: Plan) -> Part:
     part_key = int.from_bytes(name.encode(errors="replace"), "little")
 
     def cases(kind: str, level: Level | None, count: int) -> list[Case]:
@@ -61,4 +64,7 @@ def synthetic_part(name: str, sampler: Sampler | Rescanner, plan: Plan) -> Part:
         for level in plan.levels if kind in PROTOCOL else [None]:
             tests += cases(kind, level, plan.bad)
     references = [sampler.sample((plan.seed, 0, index, part_key)).scan for index in range(plan.references)]
-    return Part(name, references, tests)
+    belts: list[Scan] = []
+    if isinstance(sampler, Scanner) or (isinstance(sampler, Sampler) and sampler.conditions.background):
+        belts = [sampler.empty_belt((plan.seed, index)) for index in range(plan.references)]
+    return Part(name, references, tests, background=belts)

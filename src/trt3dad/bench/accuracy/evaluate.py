@@ -36,6 +36,7 @@ class Outcome:
     true_depth_mm: float | None = None
     found_depth_mm: float | None = None
     """Of the reported defect that lies on the true one, if any does."""
+    width_pixels: float | None = None
 
     @property
     def judged(self) -> bool:
@@ -117,9 +118,8 @@ def _judge(detector: Detector, case: Case, part: PartResult, pictures: bool) -> 
         part.points += int(np.isfinite(points_mm[:, 0]).sum())
         part.unjudged_points += unjudged
     found_mm = _found_depth_mm(result, sample, points_mm, _LOCATED_SHARE_OF_SIZE * detector.bank.size_mm)
-    outcome = Outcome(
-        case.kind, case.level, result.model_copy(update={"point_scores": None}), sample.depth_mm, found_mm
-    )
+    kept = result.model_copy(update={"point_scores": None})
+    outcome = Outcome(case.kind, case.level, kept, sample.depth_mm, found_mm, sample.width_pixels)
     part.outcomes.append(outcome)
     shown = any((other.sort, other.kind) == (outcome.sort, outcome.kind) for other, _ in part.pictures)
     if pictures and outcome.judged and outcome.sort != "passed" and not shown:

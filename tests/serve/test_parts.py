@@ -28,7 +28,7 @@ def follow(script, stall_before=None):
         for name, top, left, height, width in blocks:
             depth[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)] = name
         verdicts += follower.follow(SCENE.foreground(DepthFrame(depth, CAMERA)), step == stall_before)
-    return ["invalid" if isinstance(v, ScanError) else np.unique(v.depth)[1:].tolist() for v in verdicts]
+    return ["invalid" if isinstance(v, ScanError) else np.unique(SCENE.isolate(v).depth)[1:].tolist() for v in verdicts]
 
 
 @given(st.integers(2, 24), st.integers(0, 30), st.integers(20, 60), st.booleans())

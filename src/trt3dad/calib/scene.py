@@ -6,12 +6,14 @@ from itertools import chain, islice
 
 import numpy as np
 
+from trt3dad.calib.belt import Plane, judge_plane
 from trt3dad.calib.sides import Viewpoint, settle_side
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import spread
-from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit
-from trt3dad.runtime.scene import SOLID_CELL_POINTS, Scene, SceneSettings, grid_cells
+from trt3dad.runtime.foreground import SOLID_CELL_POINTS
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
+from trt3dad.runtime.scene import Scene, SceneSettings, grid_cells
 
 CLEARANCE_SIGMAS = 5.0
 MAX_BACKGROUND_SCANS = 32
@@ -19,6 +21,7 @@ NOISE_BLOCK_PIXELS = 32
 POINTS_PER_CELL = 16
 MAX_GRID_SIDE = 1024
 SIGMA_PER_MEDIAN = 1.4826
+_PRESENT = np.ones(1, np.uint8)
 
 
 def teach_scene(
@@ -37,42 +40,56 @@ def teach_scene(
     if background:
         rows = np.unique(np.linspace(0, len(background) - 1, MAX_BACKGROUND_SCANS).round())
         learned = _learn_background(settings, unit, [bare.resample(background[int(i)]).scan for i in rows], first)
-    elif first and (settings.remove_plane or (settings == SceneSettings() and _shows_floor(first[0], unit))):
+    elif first and settings.remove_plane:
         learned = _learn_plane(settings, unit, first[0])
+    elif first and settings == SceneSettings():
+        learned = _learn_unasked(unit, first[0])
     else:
         return bare
     scene = Scene(settings, unit, {**sensor, **learned})
-    for foreground in map(scene.foreground, chain(first, (scene.resample(scan).scan for scan in good))):
+    if scene.floor is None:
+        return scene
+    learned = {**scene.learned, "whole": _PRESENT}
+    for scan in chain(first, (scene.resample(scan).scan for scan in good)):
+        foreground = scene.foreground(scan)
         if any(map(foreground.is_cut, foreground.blobs)):
-            return scene
-    return Scene(settings, unit, {**scene.learned, "whole": np.ones(1, np.uint8)})
+            learned.pop("whole", None)
+        if "hollow_mm" in learned and scene.shows_hollow(scan):  # a belt with gaps, or reflections
+            del learned["hollow_mm"]
+        if not {"whole", "hollow_mm"} & learned.keys():
+            break
+    return Scene(settings, unit, learned)
 
 
 def scene_warnings(scene: Scene) -> list[str]:
     """What calibration assumed of the scene, for its report."""
-    if "side_assumed" not in scene.learned:
-        return []
-    taken, other = ("+z", "-") if scene.sensor_side == 1 else ("-z", "")
-    return [
-        f"no belt shows which side these scans were seen from, so {taken} was taken; "
-        f"if dents are called bumps, calibrate with --viewpoint 0,0,{other}1e6"
-    ]
+    notes = []
+    if "side_assumed" in scene.learned:
+        taken, other = ("+z", "-") if scene.sensor_side == 1 else ("-z", "")
+        notes.append(
+            f"no belt shows which side these scans were seen from, so {taken} was taken; "
+            f"if dents are called bumps, calibrate with --viewpoint 0,0,{other}1e6"
+        )
+    if "panel" in scene.learned:
+        notes.append(
+            "a plane fills the view and carries only low or scattered features, so it is judged as the part; "
+            "if it is a belt, calibrate with --background or --remove-plane"
+        )
+    return notes
 
 
-def _shows_floor(scan: Scan, unit: Unit) -> bool:
-    """Whether one plane fills most of an image and runs out of it as a belt or a table does."""
-    if isinstance(scan, PointCloud):
-        return False
-    valid = scan.valid()
-    if valid.mean() < 0.3:
-        return False
-    points_mm = scan.points_mm(unit).reshape(*valid.shape, 3)
+def _learn_unasked(unit: Unit, scan: Scan) -> dict[str, Array]:
+    """The plane, if an image shows one that is a belt or a table."""
+    points_mm = scan.points_mm(unit).reshape(*image_shape(scan), 3)
+    valid = np.isfinite(points_mm[..., 0])
+    if valid.ndim != 2 or min(valid.shape) < 32 or valid.mean() < 0.3:
+        return {}
     axes, origin_mm, sigma_mm = _fit_floor(scan, points_mm[valid])
-    heights_mm = (points_mm - origin_mm) @ axes[2]
-    flat = np.abs(heights_mm) < 3 * sigma_mm
-    edges = flat[:8], flat[-8:], flat[:, :8], flat[:, -8:]
-    stands_out = (heights_mm > 2 * CLEARANCE_SIGMAS * sigma_mm).sum() > 300
-    return bool(stands_out and flat.mean() > 0.3 and sum(edge.mean() > 0.3 for edge in edges) >= 2)
+    plane = judge_plane(points_mm, (points_mm - origin_mm) @ axes[2], sigma_mm)
+    if plane in (Plane.NONE, Plane.PANEL):
+        return {"panel": _PRESENT} if plane is Plane.PANEL else {}
+    learned = _learn_plane(SceneSettings(), unit, scan)
+    return learned | ({"hollow_mm": np.array([CLEARANCE_SIGMAS * sigma_mm])} if plane is Plane.DOUBTFUL else {})
 
 
 def _fit_floor(scan: Scan, points_mm: Array) -> tuple[Array, Array, float]:

@@ -50,6 +50,7 @@ def command(
     box: Annotated[str | None, _scene(f"Keep only this region: {_BOX} in mm.", metavar="BOX")] = None,
     mask: Annotated[list[str] | None, _scene("Leave out this box. May be repeated.", metavar="BOX")] = None,
     remove_plane: Annotated[bool, _scene("Take the largest plane for the background.", "--remove-plane")] = False,
+    keep_plane: Annotated[bool, _scene("A plane that fills the view is the part.", "--keep-plane")] = False,
     clearance: Annotated[float | None, _scene("How far the part stands out of the background.", metavar="MM")] = None,
     defect_depth: Annotated[float | None, _limits("Reject beyond this depth, everywhere.", metavar="MM")] = None,
     defect_area: Annotated[float | None, _limits("Let smaller defects through.", metavar="MM2")] = None,
@@ -81,6 +82,7 @@ def command(
     scene |= {
         "masks_mm": [numbers(text, "--mask") for text in mask or []] or None,
         "remove_plane": remove_plane or None,
+        "keep_plane": keep_plane or None,
     }
     changes = {
         "checks": checks and checks.lower().replace(",", " ").split(),

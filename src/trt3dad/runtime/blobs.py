@@ -28,6 +28,10 @@ class Blob:
         """[[top, left], [bottom, right]]"""
         return np.array([[self.rows.start, self.columns.start], [self.rows.stop, self.columns.stop]], float)
 
+    def is_inside(self, grid_shape: tuple[int, ...]) -> bool:
+        """Whether its rim stays clear of the grid's border."""
+        return bool(self.box.min() > 0 and (self.box[1] < grid_shape).all())
+
     def pixels(self, shape: tuple[int, ...]) -> tuple[tuple[slice, slice], Array]:
         """The window of an image of this shape that the blob covers, and which pixels of it."""
         top, left = self.rows.start * TILE_PIXELS, self.columns.start * TILE_PIXELS

@@ -73,6 +73,4 @@ class Projection:
     @cached_property
     def struct(self) -> ctypes.Structure:
         rows, columns = self.shape
-        return kernel_struct(
-            "View", rows=self.matrix, eye=self.eye, width=columns, height=rows, pixel_mm=self.pixel_mm
-        )
+        return kernel_struct("View", rows=self.matrix, eye=self.eye, width=columns, height=rows, pixel_mm=self.pixel_mm)

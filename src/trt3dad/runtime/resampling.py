@@ -38,11 +38,7 @@ def without_codes(cloud: PointCloud) -> PointCloud:
     """With NaN for the points whose z is a no-data code."""
     z = np.ascontiguousarray(cloud.points[..., 2])
     codes = codes_in(z, np.isfinite(z))
-    if not codes:
-        return cloud
-    points = cloud.points.astype(np.result_type(cloud.points, np.float32))
-    points[np.isin(z, codes)] = np.nan
-    return PointCloud(points, cloud.unit)
+    return cloud.only(~np.isin(z.ravel(), codes)) if codes else cloud
 
 
 def square_cells(scan: HeightMap) -> Resampled:

@@ -42,6 +42,13 @@ class PointCloud:
         points[~(np.isfinite(points).all(axis=1) & points.any(axis=1))] = np.nan
         return points
 
+    def only(self, chosen: Array) -> "PointCloud":
+        """The same cloud, point for point, with no data but at these indices or flags."""
+        points = self.points.reshape(-1, 3)
+        isolated = np.full(points.shape, np.nan, np.result_type(points, np.float32))
+        isolated[chosen] = points[chosen]
+        return PointCloud(isolated.reshape(self.points.shape), self.unit)
+
 
 @dataclass(frozen=True)
 class DepthFrame:
@@ -82,6 +89,14 @@ class DepthFrame:
         z_mm = np.where(self.valid(), self.depth * self.mm_per_count, np.nan)[..., None]
         return np.concatenate([self.camera.rays() * z_mm, z_mm], axis=-1).reshape(-1, 3)
 
+    def cropped(self, rows: slice, columns: slice) -> "DepthFrame":
+        """A window of it, or every n-th pixel of one, in the same frame."""
+        camera, depth = self.camera, self.depth[rows, columns]
+        (top, _, down), (left, _, across) = rows.indices(camera.height), columns.indices(camera.width)
+        lens = {"fx": camera.fx / across, "fy": camera.fy / down}
+        lens |= {"cx": (camera.cx - left) / across, "cy": (camera.cy - top) / down}
+        return DepthFrame(depth, camera.model_copy(update={"height": len(depth), "width": depth.shape[1], **lens}))
+
 
 @dataclass(frozen=True)
 class HeightMap:
@@ -121,10 +136,11 @@ class HeightMap:
         return np.stack([blank + x_mm, blank + y_mm[:, None], z_mm], axis=-1).reshape(-1, 3)
 
     def cropped(self, rows: slice, columns: slice) -> "HeightMap":
-        """A window of it, in the same frame."""
-        x_mm, y_mm = self.camera.axes_mm(self.heights.shape)
-        corner = {"x_offset_mm": float(x_mm[columns][0]), "y_offset_mm": float(y_mm[rows][0])}
-        return HeightMap(self.heights[rows, columns], self.camera.model_copy(update=corner))
+        """A window of it, or every n-th pixel of one, in the same frame."""
+        camera, (x_mm, y_mm) = self.camera, self.camera.axes_mm(self.heights.shape)
+        grid = {"x_offset_mm": float(x_mm[columns][0]), "y_offset_mm": float(y_mm[rows][0])}
+        grid |= {"x_step_mm": camera.x_step_mm * (columns.step or 1), "y_step_mm": camera.y_step_mm * (rows.step or 1)}
+        return HeightMap(self.heights[rows, columns], camera.model_copy(update=grid))
 
 
 Scan: TypeAlias = PointCloud | DepthFrame | HeightMap
@@ -138,6 +154,13 @@ def as_scan(data: Scan | Array, camera: AnyCamera | None = None) -> Scan:
     if array.ndim == 2 and array.shape[1] != 3 and camera is not None:
         return DepthFrame(array, camera) if isinstance(camera, Camera) else HeightMap(array, camera)
     return PointCloud(array)
+
+
+def image_shape(scan: Scan) -> tuple[int, ...]:
+    """Rows and columns, or just the count for a cloud that is not organised."""
+    if isinstance(scan, PointCloud):
+        return scan.points.shape[:-1]
+    return scan.depth.shape if isinstance(scan, DepthFrame) else scan.heights.shape
 
 
 def _check_size(points: int) -> None:

@@ -1,23 +1,20 @@
 """Separates the part from its surroundings, alike in calibration and inspection."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, model_validator
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.blobs import Blob, count_tiles, find_blobs
+from trt3dad.runtime.blobs import TILE_PIXELS, find_blobs
 from trt3dad.runtime.camera import Camera, OrthographicCamera
+from trt3dad.runtime.foreground import CloudForeground, Foreground, ImageForeground
 from trt3dad.runtime.resampling import Resampled, resample
-from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit
+from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 
-SOLID_PIXELS = 5
-"""Of a tile's 16. Independent noise almost never sets as many."""
-SOLID_CELL_POINTS = 3
-EDGE_PIXELS = 2
+_FEWEST_HOLLOW_TILES = 12
 
 
 def _ordered(box: tuple[float, ...]) -> tuple[float, ...]:
@@ -42,21 +39,18 @@ class SceneSettings(BaseModel):
     """Points inside these are left out: a clamp, a guide rail."""
     remove_plane: bool = False
     """Without scans of the empty scene, takes the largest plane of the good scans for the background."""
+    keep_plane: bool = False
+    """Never takes a plane for the belt unasked: it is the part, as a panel is."""
     clearance_mm: PositiveFloat | None = None
     """How far a point must stand out of the background. By default, five times the noise measured on it."""
     speck_points: NonNegativeInt = 100
     """Detached patches of fewer points are noise."""
 
-
-class Foreground(NamedTuple):
-    """What stands out of the background in one scan."""
-
-    blobs: list[Blob]
-    grid_shape: tuple[int, ...]
-    extract: Callable[[Sequence[Blob]], Scan]
-    """The scan with no data outside these blobs."""
-    is_cut: Callable[[Blob], bool]
-    """Whether a blob reaches the edge of the view or a side of the region of interest."""
+    @model_validator(mode="after")
+    def _one_fate(self) -> "SceneSettings":
+        if self.remove_plane and self.keep_plane:
+            raise ValueError("give --remove-plane or --keep-plane, not both")
+        return self
 
 
 class _PixelLimits(NamedTuple):
@@ -78,7 +72,9 @@ class Scene:
     frustum             the lowest and highest (x/z, y/z) in view, for scans in a sensor's frame
     plane               instead of far_mm, (nx, ny, nz, d): the part lies where n.p + d > 0
     whole               present if every good part lay wholly in view
+    hollow_mm           present if the plane may be the part's own: how deep a hollow in it must be to count
     sensor_side         present if the good scans were height maps or grids: 1 if seen from +z, and -1 if from -z
+    side_assumed, panel present if calibration took that side without proof, or kept a plane as the part's own
     """
     _limits: dict[tuple[Camera, str], _PixelLimits] = field(default_factory=dict, init=False, repr=False, compare=False)
     _floors: dict[tuple[OrthographicCamera, tuple[int, ...]], Array] = field(
@@ -106,25 +102,44 @@ class Scene:
 
     def isolate(self, scan: Scan) -> Scan:
         """The same scan, point for point, with no data wherever it is not the part."""
-        if "floor_mm" not in self.learned and self.settings == _NO_SCENE:
+        if "floor_mm" not in self.learned and self.settings in _NO_SCENE:
             return scan
         if isinstance(scan, PointCloud) and "floor_mm" not in self.learned:
-            return _only(scan, self.keep_points(self._columns_mm(scan)))
+            return scan.only(self.keep_points(self._columns_mm(scan)))
         foreground = self.foreground(scan)
         if self.separates_parts and any(map(foreground.is_cut, foreground.blobs)):
             raise ScanError("a part is cut by the edge of the view; bring it wholly into view")
+        if "hollow_mm" in self.learned and self.shows_hollow(scan):
+            raise ScanError(
+                "the plane that was taken for the belt has a hollow; calibrate with --keep-plane if that plane "
+                "belongs to the part, and with --remove-plane if it does not"
+            )
         return foreground.extract(foreground.blobs)
 
     def foreground(self, scan: Scan) -> Foreground:
         if isinstance(scan, DepthFrame):
-            return self._pixel_foreground(scan)
+            return self._depth_foreground(scan)
         if isinstance(scan, HeightMap):
             return self._height_foreground(scan)
         if "floor_mm" not in self.learned:
             raise ScanError("parts cannot be told apart in this cloud; calibrate with --background or --remove-plane")
-        return self._grid_foreground(scan)
+        return self._cloud_foreground(scan)
 
-    def _pixel_foreground(self, frame: DepthFrame) -> Foreground:
+    def shows_hollow(self, scan: Scan) -> bool:
+        """Whether the background's plane has a dent or a hole that lies wholly in view."""
+        every = slice(None, None, TILE_PIXELS)
+        if not isinstance(scan, PointCloud):
+            coarse: Scan = scan.cropped(every, every)
+        elif scan.points.ndim == 3:
+            coarse = PointCloud(scan.points[every, every], scan.unit)
+        else:
+            return False
+        plane = self.learned["T_grid_scan"][2]
+        heights_mm = (coarse.points_mm(self.unit) @ plane[:3] + plane[3]).reshape(image_shape(coarse))
+        blobs = find_blobs(heights_mm < -self.learned["hollow_mm"][0], 1, _FEWEST_HOLLOW_TILES)
+        return any(blob.is_inside(heights_mm.shape) for blob in blobs)
+
+    def _depth_foreground(self, frame: DepthFrame) -> Foreground:
         depth = frame.depth
         if "floor_mm" in self.learned and not {"far_mm", "plane"} & self.learned.keys():
             columns_mm = frame.points_mm().T
@@ -135,29 +150,7 @@ class Scene:
             keep &= depth > 0 if limits.near is None else depth >= limits.near
             for entry, exit_ in limits.masks:
                 keep &= (depth < entry) | (depth > exit_)
-
-        def extract(blobs: Sequence[Blob]) -> Scan:
-            isolated = np.zeros_like(depth)
-            for blob in blobs:
-                window, covered = blob.pixels(depth.shape)
-                np.copyto(isolated[window], depth[window], where=covered & keep[window])
-            return DepthFrame(isolated, frame.camera)
-
-        def is_cut(blob: Blob) -> bool:
-            (rows, columns), covered = blob.pixels(depth.shape)
-            inside = rows.start > 0 and columns.start > 0 and rows.stop < len(depth) and columns.stop < depth.shape[1]
-            if inside and self.settings.box_mm is None:
-                return False
-            seen = covered & keep[rows, columns]
-            row, column = rows.start + np.flatnonzero(seen.any(1)), columns.start + np.flatnonzero(seen.any(0))
-            if min(row[0], column[0], len(depth) - 1 - row[-1], depth.shape[1] - 1 - column[-1]) < EDGE_PIXELS:
-                return True
-            z_mm = depth[rows, columns][seen] * np.float32(frame.mm_per_count)
-            x_mm, y_mm = (frame.camera.rays()[rows, columns, axis][seen] * z_mm for axis in (0, 1))
-            return self._reaches_sides(x_mm, y_mm, EDGE_PIXELS * float(z_mm.max()) / frame.camera.fx)
-
-        counts = count_tiles(keep)
-        return Foreground(find_blobs(counts, SOLID_PIXELS, self.settings.speck_points), counts.shape, extract, is_cut)
+        return ImageForeground(frame, keep, self.settings.speck_points, self.settings.box_mm)
 
     def _height_foreground(self, scan: HeightMap) -> Foreground:
         camera, z_mm, settings = scan.camera, scan.z_mm(), self.settings
@@ -175,24 +168,7 @@ class Scene:
             keep &= inside(settings.box_mm)
         for mask in settings.masks_mm:
             keep &= ~inside(mask)
-
-        def extract(blobs: Sequence[Blob]) -> Scan:
-            isolated = np.full_like(z_mm, np.nan)
-            for blob in blobs:
-                window, covered = blob.pixels(z_mm.shape)
-                np.copyto(isolated[window], z_mm[window], where=covered & keep[window])
-            return HeightMap.from_mm(isolated, camera)
-
-        def is_cut(blob: Blob) -> bool:
-            (rows, columns), covered = blob.pixels(z_mm.shape)
-            seen = covered & keep[rows, columns]
-            row, column = rows.start + np.flatnonzero(seen.any(1)), columns.start + np.flatnonzero(seen.any(0))
-            if min(row[0], column[0], len(y_mm) - 1 - row[-1], len(x_mm) - 1 - column[-1]) < EDGE_PIXELS:
-                return True
-            return self._reaches_sides(x_mm[column], y_mm[row], EDGE_PIXELS * camera.cell_mm)
-
-        counts = count_tiles(keep)
-        return Foreground(find_blobs(counts, SOLID_PIXELS, settings.speck_points), counts.shape, extract, is_cut)
+        return ImageForeground(HeightMap.from_mm(z_mm, camera), keep, settings.speck_points, settings.box_mm)
 
     def _floor_z_mm(self, camera: OrthographicCamera, shape: tuple[int, ...]) -> Array:
         """The z at which each pixel's background begins."""
@@ -206,32 +182,11 @@ class Scene:
             self._floors[camera, shape] = z_mm
         return z_mm
 
-    def _grid_foreground(self, cloud: PointCloud) -> Foreground:
-        columns_mm, rim = self._columns_mm(cloud), self.learned["rim"]
+    def _cloud_foreground(self, cloud: PointCloud) -> Foreground:
+        columns_mm, settings = self._columns_mm(cloud), self.settings
         above, cells = self._above_floor(columns_mm)
-        kept = np.flatnonzero(above & self.keep_points(columns_mm))
-        cells = cells[kept]
-
-        def members(blobs: Sequence[Blob]) -> Array:
-            covered = np.zeros(rim.shape, bool)
-            for blob in blobs:
-                covered[blob.window] |= blob.tiles
-            return np.asarray(kept[covered.ravel()[cells]])
-
-        def is_cut(blob: Blob) -> bool:
-            if (rim[blob.window].astype(bool) & blob.tiles & (counts[blob.window] > 0)).any():
-                return True
-            cell_mm = 1 / float(np.linalg.norm(self.learned["T_grid_scan"][0, :3]))
-            x_mm, y_mm, z_mm = columns_mm[:, members([blob])]
-            if "frustum" in self.learned:  # a tall part meets the view's edge before its foot reaches the rim
-                low, high = self.learned["frustum"][..., None] * z_mm
-                if min(((x_mm, y_mm) - low).min(), (high - (x_mm, y_mm)).min()) < cell_mm / 2:
-                    return True
-            return self._reaches_sides(x_mm, y_mm, cell_mm / 2)
-
-        counts = np.bincount(cells, minlength=rim.size).reshape(rim.shape)
-        blobs = find_blobs(counts, SOLID_CELL_POINTS, self.settings.speck_points)
-        return Foreground(blobs, rim.shape, lambda chosen: _only(cloud, members(chosen)), is_cut)
+        keep = above & self.keep_points(columns_mm)
+        return CloudForeground(cloud, columns_mm, keep, cells, self.learned, settings.speck_points, settings.box_mm)
 
     def _columns_mm(self, cloud: PointCloud) -> Array:
         """x, y and z as contiguous rows, with NaN for the (0, 0, 0) that means no data."""
@@ -267,11 +222,6 @@ class Scene:
         cells, height_mm = grid_cells(self.learned["T_grid_scan"], floor_mm.shape, columns_mm)
         return height_mm > floor_mm.ravel()[cells], cells
 
-    def _reaches_sides(self, x_mm: Array, y_mm: Array, within_mm: float) -> bool:
-        if (box := self.settings.box_mm) is None:
-            return False
-        return bool(min(x_mm.min() - box[0], y_mm.min() - box[1], box[3] - x_mm.max(), box[4] - y_mm.max()) < within_mm)
-
     def _pixel_limits(self, frame: DepthFrame) -> _PixelLimits:
         """Every setting and the background as counts for each pixel, so that a frame costs a few comparisons."""
         key = frame.camera, frame.depth.dtype.str
@@ -286,10 +236,7 @@ class Scene:
         rays = np.dstack([camera.rays(), np.ones(frame.depth.shape)])
         near_mm, far_mm = None, np.full(frame.depth.shape, self.settings.max_depth_mm or np.inf)
         if "far_mm" in self.learned:
-            same_lens = np.allclose(self.learned["intrinsics"], (camera.fx, camera.fy, camera.cx, camera.cy), atol=0.5)
-            if not same_lens or self.learned["far_mm"].shape != far_mm.shape:
-                raise ScanError("the background was taught with another camera or resolution; calibrate with this one")
-            far_mm = np.minimum(far_mm, self.learned["far_mm"])
+            far_mm = np.minimum(far_mm, self._taught_far_mm(camera))
         elif "plane" in self.learned:
             descent = -(rays @ self.learned["plane"][:3])
             far_mm = np.where(descent > 0, np.minimum(far_mm, self.learned["plane"][3] / descent.clip(1e-9)), far_mm)
@@ -311,8 +258,18 @@ class Scene:
             [(counts(entry_mm, np.ceil, 1), counts(exit_mm, np.floor, 0)) for entry_mm, exit_mm in spans],
         )
 
+    def _taught_far_mm(self, camera: Camera) -> Array:
+        """The camera may show a window of the taught view."""
+        (fx, fy, cx, cy), far_mm = self.learned["intrinsics"], self.learned["far_mm"]
+        top, left = round(cy - camera.cy), round(cx - camera.cx)
+        window = far_mm[top : top + camera.height, left : left + camera.width]
+        same_lens = np.allclose((fx, fy), (camera.fx, camera.fy), atol=0.5)
+        if not same_lens or min(top, left) < 0 or window.shape != (camera.height, camera.width):
+            raise ScanError("the background was taught with another camera or resolution; calibrate with this one")
+        return window
 
-_NO_SCENE = SceneSettings()
+
+_NO_SCENE = SceneSettings(), SceneSettings(keep_plane=True)
 
 
 def grid_cells(T_grid_scan: Array, shape: tuple[int, ...], columns_mm: Array) -> tuple[Array, Array]:
@@ -334,10 +291,3 @@ def _ray_spans(rays: Array, box: Box) -> tuple[Array, Array]:
     """The depths at which each ray enters and leaves a box. It leaves before it enters where it misses."""
     crossings = np.reshape(box, (2, 1, 1, 3)) / np.where(rays == 0, 1e-12, rays)
     return crossings.min(axis=0).max(axis=-1), crossings.max(axis=0).min(axis=-1)
-
-
-def _only(cloud: PointCloud, chosen: Array) -> PointCloud:
-    points = cloud.points.reshape(-1, 3)
-    isolated = np.full(points.shape, np.nan, np.result_type(points, np.float32))
-    isolated[chosen] = points[chosen]
-    return PointCloud(isolated.reshape(cloud.points.shape), cloud.unit)

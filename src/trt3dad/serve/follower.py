@@ -8,8 +8,8 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.foreground import Foreground
 from trt3dad.runtime.scan import Scan
-from trt3dad.runtime.scene import Foreground
 
 COAST_FRAMES = 3
 """A part may go unseen for this long, as when the sensor drops a frame's data, and still be the same part."""
@@ -63,7 +63,7 @@ class Follower:
             track = _Track(blob.box, self._belt_step, blob.points, not foreground.is_cut(blob), judged=judged)
             settled = bool(parents) and self._continue(track, max(parents, key=lambda parent: parent.points))
             if track.whole and not track.judged:
-                track.last_whole = partial(foreground.extract, [blob])
+                track.last_whole = partial(foreground.alone, blob)
                 offset = track.box.mean(axis=0) - middle
                 if settled and (np.abs(track.step).max() < STILL_TILES or (offset + track.step / 2) @ track.step >= 0):
                     due.append(track)

@@ -1,0 +1,179 @@
+"""What stands out of the background in one scan, as blobs that can be counted, followed and taken out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.blobs import TILE_PIXELS, Blob, count_tiles, find_blobs
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan
+
+SOLID_PIXELS = 5
+"""Of a tile's 16. Independent noise almost never sets as many."""
+SOLID_CELL_POINTS = 3
+EDGE_PIXELS = 2
+_SURROUNDING_TILES = 3
+
+
+class Piece(NamedTuple):
+    """One part with the background around it, cut from a scan. It is in that scan's frame."""
+
+    scan: Scan
+    rows: Array
+    """Each of its points' index in that scan."""
+
+
+class Foreground(ABC):
+    def __init__(self, blobs: list[Blob], grid_shape: tuple[int, ...], box_mm: Sequence[float] | None) -> None:
+        self.blobs, self.grid_shape, self._box_mm = blobs, grid_shape, box_mm
+
+    @abstractmethod
+    def extract(self, blobs: Sequence[Blob]) -> Scan:
+        """The scan with no data outside these blobs."""
+
+    @abstractmethod
+    def alone(self, blob: Blob) -> Scan:
+        """The scan without the other blobs. Its background stays, since that is what shows through a hole."""
+
+    @abstractmethod
+    def piece(self, blob: Blob) -> Piece:
+        """As `alone`, but only the blob's surroundings."""
+
+    @abstractmethod
+    def is_cut(self, blob: Blob) -> bool:
+        """Whether a blob reaches the edge of the view or a side of the region of interest."""
+
+    def _tiles(self, blobs: Sequence[Blob]) -> Array:
+        tiles = np.zeros(self.grid_shape, bool)
+        for blob in blobs:
+            tiles[blob.window] |= blob.tiles
+        return tiles
+
+    def _others(self, blob: Blob) -> list[Blob]:
+        return [other for other in self.blobs if other is not blob]
+
+    def _reaches_sides(self, x_mm: Array, y_mm: Array, within_mm: float) -> bool:
+        if (box := self._box_mm) is None:
+            return False
+        return bool(min(x_mm.min() - box[0], y_mm.min() - box[1], box[3] - x_mm.max(), box[4] - y_mm.max()) < within_mm)
+
+
+class ImageForeground(Foreground):
+    """Of a depth frame, or of a height map in mm. `keep` marks the pixels that stand out."""
+
+    def __init__(
+        self, scan: DepthFrame | HeightMap, keep: Array, speck_points: int, box_mm: Sequence[float] | None
+    ) -> None:
+        counts = count_tiles(keep)
+        super().__init__(find_blobs(counts, SOLID_PIXELS, speck_points), counts.shape, box_mm)
+        self._scan, self._keep = scan, keep
+        self._image = scan.depth if isinstance(scan, DepthFrame) else scan.heights
+        self._blank = 0 if isinstance(scan, DepthFrame) else np.nan
+
+    def extract(self, blobs: Sequence[Blob]) -> Scan:
+        image = np.full_like(self._image, self._blank)
+        for window, seen in map(self._pixels, blobs):
+            np.copyto(image[window], self._image[window], where=seen)
+        return _with_image(self._scan, image)
+
+    def alone(self, blob: Blob) -> Scan:
+        if len(self.blobs) == 1:
+            return self._scan
+        image = self._image.copy()
+        for window, seen in map(self._pixels, self._others(blob)):
+            image[window][seen] = self._blank
+        return _with_image(self._scan, image)
+
+    def piece(self, blob: Blob) -> Piece:
+        around = _surroundings(blob)
+        rows, columns = (
+            slice(tiles.start * TILE_PIXELS, min(tiles.stop * TILE_PIXELS, size))
+            for tiles, size in zip(around, self._image.shape, strict=True)
+        )
+        others = self._tiles(self._others(blob))[around].repeat(TILE_PIXELS, axis=0).repeat(TILE_PIXELS, axis=1)
+        image, keep = self._image[rows, columns].copy(), self._keep[rows, columns]
+        image[others[: len(keep), : keep.shape[1]] & keep] = self._blank
+        pixels = np.r_[rows][:, None] * self._image.shape[1] + np.r_[columns]
+        return Piece(_with_image(self._scan.cropped(rows, columns), image), pixels.ravel())
+
+    def is_cut(self, blob: Blob) -> bool:
+        scan, (height, width) = self._scan, self._image.shape
+        if blob.is_inside(self.grid_shape) and self._box_mm is None:
+            return False
+        (rows, columns), seen = self._pixels(blob)
+        row, column = rows.start + np.flatnonzero(seen.any(1)), columns.start + np.flatnonzero(seen.any(0))
+        if min(row[0], column[0], height - 1 - row[-1], width - 1 - column[-1]) < EDGE_PIXELS:
+            return True
+        if isinstance(scan, HeightMap):
+            x_mm, y_mm = scan.camera.axes_mm((height, width))
+            return self._reaches_sides(x_mm[column], y_mm[row], EDGE_PIXELS * scan.camera.cell_mm)
+        z_mm = scan.depth[rows, columns][seen] * np.float32(scan.mm_per_count)
+        x_mm, y_mm = (scan.camera.rays()[rows, columns, axis][seen] * z_mm for axis in (0, 1))
+        return self._reaches_sides(x_mm, y_mm, EDGE_PIXELS * float(z_mm.max()) / scan.camera.fx)
+
+    def _pixels(self, blob: Blob) -> tuple[tuple[slice, slice], Array]:
+        window, covered = blob.pixels(self._image.shape)
+        return window, covered & self._keep[window]
+
+
+class CloudForeground(Foreground):
+    """Of a cloud, by its points' `cells` in the grid on the background's plane that `learned` describes."""
+
+    def __init__(
+        self,
+        cloud: PointCloud,
+        columns_mm: Array,
+        keep: Array,
+        cells: Array,
+        learned: dict[str, Array],
+        speck_points: int,
+        box_mm: Sequence[float] | None,
+    ) -> None:
+        self._cloud, self._columns_mm, self._cells, self._learned = cloud, columns_mm, cells, learned
+        self._kept, shape = np.flatnonzero(keep), learned["rim"].shape
+        self._kept_cells = cells[self._kept]
+        self._counts = np.bincount(self._kept_cells, minlength=learned["rim"].size).reshape(shape)
+        super().__init__(find_blobs(self._counts, SOLID_CELL_POINTS, speck_points), shape, box_mm)
+
+    def extract(self, blobs: Sequence[Blob]) -> Scan:
+        return self._cloud.only(self._members(blobs))
+
+    def alone(self, blob: Blob) -> Scan:
+        return self._cloud if len(self.blobs) == 1 else self._cloud.only(self._not_of_others(blob))
+
+    def piece(self, blob: Blob) -> Piece:
+        around = np.zeros(self.grid_shape, bool)
+        around[_surroundings(blob)] = True
+        rows = np.flatnonzero(around.ravel()[self._cells] & self._not_of_others(blob))
+        return Piece(PointCloud(self._cloud.points.reshape(-1, 3)[rows], self._cloud.unit), rows)
+
+    def is_cut(self, blob: Blob) -> bool:
+        learned = self._learned
+        if (learned["rim"][blob.window].astype(bool) & blob.tiles & (self._counts[blob.window] > 0)).any():
+            return True
+        cell_mm = 1 / float(np.linalg.norm(learned["T_grid_scan"][0, :3]))
+        x_mm, y_mm, z_mm = self._columns_mm[:, self._members([blob])]
+        if "frustum" in learned:  # a tall part meets the view's edge before its foot reaches the rim
+            low, high = learned["frustum"][..., None] * z_mm
+            if min(((x_mm, y_mm) - low).min(), (high - (x_mm, y_mm)).min()) < cell_mm / 2:
+                return True
+        return self._reaches_sides(x_mm, y_mm, cell_mm / 2)
+
+    def _members(self, blobs: Sequence[Blob]) -> Array:
+        return np.asarray(self._kept[self._tiles(blobs).ravel()[self._kept_cells]])
+
+    def _not_of_others(self, blob: Blob) -> Array:
+        chosen = np.ones(len(self._cloud), bool)
+        chosen[self._members(self._others(blob))] = False
+        return chosen
+
+
+def _with_image(scan: DepthFrame | HeightMap, image: Array) -> Scan:
+    return DepthFrame(image, scan.camera) if isinstance(scan, DepthFrame) else HeightMap(image, scan.camera)
+
+
+def _surroundings(blob: Blob) -> tuple[slice, slice]:
+    rows, columns = (slice(max(at.start - _SURROUNDING_TILES, 0), at.stop + _SURROUNDING_TILES) for at in blob.window)
+    return rows, columns

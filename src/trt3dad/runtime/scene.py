@@ -88,8 +88,13 @@ class Scene:
 
     @property
     def separates_parts(self) -> bool:
-        """Whether good parts stand free in the view, so that they can be counted and followed."""
+        """Whether good parts stand free in the view, so that they can be counted."""
         return "whole" in self.learned
+
+    @property
+    def can_follow(self) -> bool:
+        """Whether a part shows in frame after frame. A profiler scans each part once."""
+        return self.separates_parts and self.sensor_side is None
 
     @property
     def floor(self) -> tuple[float, ...] | None:

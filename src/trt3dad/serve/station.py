@@ -30,7 +30,7 @@ REOPEN_S = 1.0
 class Station:
     def __init__(self, settings: StationSettings, banks: Banks, source: Source, publisher: Publisher, health: Health):
         self.banks, self.health = banks, health
-        follows = source.parts_move and all(part_type.bank.scene.separates_parts for part_type in banks.types)
+        follows = source.parts_move and all(part_type.bank.scene.can_follow for part_type in banks.types)
         self.mode = ("part" if follows else "frame") if settings.mode == "auto" else settings.mode
         self.description = ""
         self.listeners = publisher.listeners

@@ -16,7 +16,7 @@ from trt3dad.sim.render import covered
 from trt3dad.sim.sensors import Sensor
 
 _MARGIN_PIXELS = 6  # around the part and its shadow, for the errors that spread from its edges
-_TOUCH_MM, _MOST_STEPS = 0.004, 16
+_TOUCH_MM, _MOST_STEPS = 0.002, 24
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from trt3dad.sim.solids import rectangle
 
 FeatureKind: TypeAlias = Literal["hole", "slot", "notch", "pin", "boss"]
 _SIDEWAYS_MM, _UPWARD_MM, _BOW_MM = 0.02, 0.01, 0.015  # standard deviations from one good part to the next
-_ARC_STEPS = 16  # to a quarter turn, in a mesh
+_CHORD_MM = 0.002  # how far a mesh's facets lie inside an arc
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Outline:
         sizes = map(float, (self.length_mm / 2, self.width_mm / 2, self.corner_mm))
         return rectangle(cos * x + sin * y, cos * y - sin * x, *sizes)
 
-    def polygon(self) -> Array:
-        """Anticlockwise, of shape (N, 2)."""
-        arc = self.corner_mm * np.exp(1j * np.linspace(0, np.pi / 2, _ARC_STEPS + 1))
+    def polygon(self, steps: int = 16) -> Array:
+        """Anticlockwise, of shape (N, 2), with so many steps round each corner."""
+        arc = self.corner_mm * np.exp(1j * np.linspace(0, np.pi / 2, steps + 1))
         x, y = self.length_mm / 2 - self.corner_mm, self.width_mm / 2 - self.corner_mm
         centres = (complex(x, y), complex(-x, y), complex(-x, -y), complex(x, -y))
         points = np.concatenate([centre + arc * 1j**quarter for quarter, centre in enumerate(centres)])
@@ -156,7 +156,8 @@ class MachinedPart:
             from manifold3d import CrossSection, Manifold
 
         def prism(outline: Outline, low_mm: float, high_mm: float) -> Any:
-            return Manifold.extrude(CrossSection([outline.polygon()]), high_mm - low_mm).translate((0, 0, low_mm))
+            polygon = outline.polygon(math.ceil(math.pi / 2 * math.sqrt(outline.corner_mm / _CHORD_MM / 8)))
+            return Manifold.extrude(CrossSection([polygon]), high_mm - low_mm).translate((0, 0, low_mm))
 
         solid = prism(self.body, 0, self.thickness_mm)
         for feature in self.raised:

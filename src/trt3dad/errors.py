@@ -19,6 +19,11 @@ class BankError(Trt3dadError):
 class SpecError(BankError):
     """A specification has a slip, or does not suit the part."""
 
+    def __init__(self, message: str, key: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.key = key
+        """The entry at fault, such as ("features", "hole_1", "diameter")."""
+
 
 class KitError(BankError):
     """A change to a bank would let one of its known bad parts pass."""

@@ -1,0 +1,119 @@
+"""Surveys the good scans: sets the part's frame, finds its features, and measures them in each scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trt3dad.calib.body import fitted_to_edges, lay_out_body, no_body
+from trt3dad.calib.features import find_features
+from trt3dad.calib.plan import face_frame, planar_move, squared_up, top_view
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Device
+from trt3dad.runtime.geometry.frames import apply, frame_along, principal_frame, transform
+from trt3dad.runtime.measure.drawing import Survey
+from trt3dad.runtime.measure.features import Body, Feature
+from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen
+from trt3dad.runtime.measure.top_view import TopView
+
+_MOST_DRAWN = 8  # scans in the top view: with more, stray points would close its holes
+_VOID_PIXELS = 8
+
+
+@dataclass(frozen=True)
+class GoodScans:
+    """The good scans of one resting pose, placed in one frame."""
+
+    device: Device
+    specimens: Sequence[Specimen]
+    sight: Array | None
+    """The mean direction towards the sensor. None for whole scans."""
+    pixel_mm: float
+    noise_mm: float
+
+    def moved(self, T_new_old: Array) -> "GoodScans":
+        sight = None if self.sight is None else T_new_old[:3, :3] @ self.sight
+        return replace(self, specimens=[specimen.moved(T_new_old) for specimen in self.specimens], sight=sight)
+
+    @property
+    def step_mm(self) -> float:
+        """The least difference in height that makes an edge."""
+        return max(6 * self.noise_mm, self.pixel_mm)
+
+    @cached_property
+    def points_mm(self) -> Array:
+        drawn = self.specimens[:: -(-len(self.specimens) // _MOST_DRAWN)]
+        return np.concatenate([apply(each.T_plan_part, self.device.download(each.surface.points)) for each in drawn])
+
+    @cached_property
+    def view(self) -> TopView:
+        return top_view(self.points_mm, self.pixel_mm)
+
+    @cached_property
+    def floor_mm(self) -> float:
+        """The background's level, or else the part's lowest."""
+        floor_mm = float(np.mean([specimen.floor_mm for specimen in self.specimens]))
+        if np.isfinite(floor_mm):
+            return floor_mm
+        heights_mm = self.points_mm[:, 2]
+        return float(np.median(heights_mm[heights_mm < np.quantile(heights_mm, 0.002) + 5 * self.noise_mm + 1e-6]))
+
+    @property
+    def void_mm(self) -> float:
+        """The height that stands for no surface."""
+        lowest_mm = min(self.floor_mm, float(np.nanmin(self.view.heights_mm)) - 1e-3)
+        return self.floor_mm if self.specimens[0].floor is not None else lowest_mm - _VOID_PIXELS * self.pixel_mm
+
+    def read(self, features: Sequence[Feature], body: Body | None = None) -> list[Reading]:
+        return list(map(Gauge(self.device, features, body or no_body(), self.pixel_mm), self.specimens))
+
+    def features(self, known: Sequence[Feature] = ()) -> list[Feature]:
+        return find_features(self.view, self.void_mm, self.step_mm, self.pixel_mm, self.read, known)
+
+    def body(self, features: Sequence[Feature]) -> tuple[Body, Array]:
+        """With the small move that would square it exactly to its edges."""
+        body = lay_out_body(self.view, features, self.void_mm, self.step_mm / 2, whole=self.sight is None)
+        edges = np.ma.masked_invalid([reading.side_edges for reading in self.read([], body)])
+        middles = np.ma.median(edges.real, axis=0) + 1j * np.ma.median(edges.imag, axis=0)
+        return fitted_to_edges(body, middles.filled(np.nan), self.pixel_mm)
+
+
+def find_plan(scans: GoodScans) -> tuple[Array, bool]:
+    """The move from the scans' frame to the plan, and whether the part has a main face."""
+    T_face = face_frame(scans.points_mm, scans.sight, scans.step_mm / 2)
+    T = _free_form_frame(scans) if T_face is None else T_face
+    level = scans.moved(T)
+    T = squared_up(level.view, [feature.centre for feature in level.features()]) @ T
+    T = planar_move(0.0, 0j, scans.moved(T).floor_mm) @ T
+    return (T, False) if T_face is None else (scans.moved(T).body([])[1] @ T, True)
+
+
+def survey_part(
+    scans: GoodScans, template: int, T_plan_template: Array, has_face: bool, known: Sequence[Feature] = ()
+) -> Survey:
+    """`scans` lie in the template's frame."""
+    scans = scans.moved(T_plan_template)
+    features = scans.features(known)
+    body = scans.body(features)[0] if has_face else no_body()
+    good_mm = np.array([reading.values_mm for reading in scans.read(features, body)])
+    return Survey(
+        template=template,
+        T_plan_template=T_plan_template,
+        T_drawing_plan=np.eye(4),
+        top_view=scans.view,
+        pixel_mm=scans.pixel_mm,
+        noise_mm=scans.noise_mm,
+        features=features,
+        body=body,
+        good_mm=good_mm,
+        drawn_mm=np.full(good_mm.shape[1:], np.nan),
+    )
+
+
+def _free_form_frame(scans: GoodScans) -> Array:
+    """Up from the floor, or else towards the sensor, or else along the part's shortest axis."""
+    first, up = scans.specimens[0], scans.sight
+    if first.floor is not None:
+        up = first.T_plan_part[:3, :3] @ first.floor[:3]
+    return np.asarray(np.linalg.inv(principal_frame(scans.points_mm)) if up is None else transform(frame_along(up).T))

@@ -1,0 +1,236 @@
+// Calipers that find edges, and probes that read heights. They work in the plan: the part seen from above, z up.
+#include "grid.h"
+#include "view.h"
+
+constexpr int CALIPERS = 64;  // in a row: around one feature, or along one side of the part. Probes have such rows too
+
+// A row of the calipers' table. It crosses an edge where the drawing has it.
+enum CaliperColumn {
+  CALIPER_X,
+  CALIPER_Y,
+  CALIPER_LEVEL,  // the height of the material at the edge
+  CALIPER_CUT,    // what lies above this height is material
+  CALIPER_OUT_X,  // a unit vector away from the material
+  CALIPER_OUT_Y,
+  CALIPER_REACH,   // how far to search, either way
+  CALIPER_RADIUS,  // of the outline here: negative where it curves around a hole, and 0 where it is straight
+  CALIPER_COLUMNS
+};
+
+// A row of the fits' table: how an outline differs from the drawing's.
+enum FitColumn {
+  FIT_X,
+  FIT_Y,
+  FIT_GROWTH,   // how far the material has spread outwards, all round
+  FIT_STRETCH,  // and how much further at the two ends of a slot
+  FIT_SUPPORT,  // the share of the calipers whose edge lies on the outline
+  FIT_RMS,
+  FIT_COLUMNS
+};
+
+struct PlanView {
+  View view;             // from the plan
+  float unproject[16];   // the inverse of its matrix
+  const float* heights;  // as measured
+};
+
+struct PlanCloud {
+  Grid grid;
+  float to_plan[12];
+  float from_plan[12];
+  float spacing_mm;
+};
+
+constexpr Point NO_EDGE = {NAN, NAN, NAN, 0.f};
+
+INLINE Vec moved(const float* rows, Vec p) {
+  return {dot(xyz(rows), p) + rows[3], dot(xyz(rows + 4), p) + rows[7], dot(xyz(rows + 8), p) + rows[11]};
+}
+
+// The surface in the pixel that shows this place. NaN without data.
+INLINE Vec surface_at(const PlanView& plan, Vec place) {
+  Pixel<float> at = projected(plan.view.rows, place);
+  bool inside = at.column >= 0.f && at.column < plan.view.width && at.row >= 0.f && at.row < plan.view.height;
+  float height = inside ? plan.heights[(int)at.row * plan.view.width + (int)at.column] : 0.f;
+  if (height == 0.f) return xyz(NO_EDGE);
+  const float* m = plan.unproject;
+  float column = (int)at.column + .5f, row = (int)at.row + .5f;
+  float w = (1.f - m[14] * height) / (m[12] * column + m[13] * row + m[15]);
+  auto along = [&](const float* r) { return (r[0] * column + r[1] * row + r[3]) * w + r[2] * height; };
+  return {along(m), along(m + 4), along(m + 8)};
+}
+
+// Walks to the nearest end of the material, then counts the samples of material around it, which places a ragged
+// edge without bias. No data is no material: a shadow falls on the low side of an edge, and a hole may be all shadow.
+ITEM_KERNEL find_edges_in_view(int count, const float* calipers, PlanView plan, Point* edges) {
+  constexpr int WINDOW = 6;  // samples on either side, four to a pixel
+  for_each_item(count, [=](int i) {
+    const float* caliper = calipers + i * CALIPER_COLUMNS;
+    Vec start = xyz(caliper), out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f};
+    float pixel = plan.view.pixel_mm, step = pixel / 4, cut = caliper[CALIPER_CUT];
+    auto surface = [&](float at) { return surface_at(plan, start + out * at); };
+
+    bool began_inside = surface(0.f).z > cut;
+    float stride = began_inside ? pixel : -pixel, at = stride;
+    for (; magnitude(at) < caliper[CALIPER_REACH] && (surface(at).z > cut) == began_inside; at += stride) {
+    }
+    edges[i] = NO_EDGE;
+    if (!(magnitude(at) < caliper[CALIPER_REACH])) return;
+
+    // Each caliper samples at its own phase, so that the rounding averages out along the edge.
+    float first = at - stride / 2 + step * (i % 8 / 8.f - 7 / 16.f - WINDOW), edge = first;
+    Vec last = xyz(NO_EDGE), next = last;
+    for (int sample = 0; sample < 2 * WINDOW; ++sample) {
+      Vec point = surface(first + (sample + .5f) * step);
+      if (point.z > cut) edge += step, last = point, next = xyz(NO_EDGE);
+      else if (next.z != next.z) next = point;
+    }
+
+    // The edge is on this ray: at the top where it hides what is beyond, and on the wall where that faces the sensor.
+    Vec found = start + out * edge, sight = towards_eye(plan.view, found);
+    bool wall_in_view = dot(sight, out) > 0.f;
+    float top = greater(surface(edge - 1.5f * pixel).z, last.z);
+    found = found + sight * (((wall_in_view ? last.z : top) - found.z) / sight.z);
+    if (wall_in_view && dot(next - found, out) < 0.f && dot(next - last, out) > -pixel / 2)
+      found = found + out * dot(next - found, out);
+    edges[i] = with_w(found, 0.f);
+  });
+}
+
+// Calls visit(point in the plan) for at least the points within `radius` of a place in the plan.
+template <class Visit>
+INLINE void visit_near(const PlanCloud& plan, Vec place, float radius, Visit visit) {
+  visit_runs(plan.grid, moved(plan.from_plan, place), radius, [&](int first, int last) {
+    for (int j = first; j < last; ++j) visit(moved(plan.to_plan, xyz(plan.grid.points[j])));
+    return false;
+  });
+}
+
+// In a strip along the caliper, the edge is at the points of its wall. Without any, it lies beyond the last point of
+// the top by the usual gap between a line and the last point before it, which is measured on lines within the top.
+ITEM_KERNEL find_edges_in_cloud(int count, const float* calipers, PlanCloud plan, Point* edges) {
+  constexpr int BINS = 64, LINES = 4;
+  for_each_item(count, [=](int i) {
+    const float* caliper = calipers + i * CALIPER_COLUMNS;
+    Vec start = xyz(caliper), out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f};
+    float spacing = plan.spacing_mm, cut = caliper[CALIPER_CUT], depth = start.z - cut;
+    float reach = lesser(caliper[CALIPER_REACH] + 2 * spacing, spacing * (BINS / 2 - 1));
+    auto visit_strip = [&](float middle, float length, auto visit) {
+      visit_near(plan, start + out * middle, length + lesser(depth, 4 * spacing) + spacing, [&](Vec point) {
+        float at = dot(point - start, out);
+        if (point.z > cut && magnitude(cross(out, point - start).z) < spacing && magnitude(at - middle) < length)
+          visit(point, at);
+      });
+    };
+
+    uint64_t filled = 0;
+    visit_strip(0.f, reach, [&](Vec, float at) { filled |= 1ull << (int)(at / spacing + BINS / 2); });
+    int end = -1;  // the last bin before four empty ones, nearest to the drawing's edge
+    for (int bin = 0; bin < BINS / 2 + reach / spacing - 4; ++bin)
+      if ((filled >> bin & 31) == 1 && magnitude(bin - BINS / 2) < magnitude(end - BINS / 2)) end = bin;
+    edges[i] = NO_EDGE;
+    if (end < 0) return;
+
+    float near = (end - BINS / 2 + .5f) * spacing, edge = -INFINITY, top = cut;
+    Vec last = start, wall = {0.f, 0.f, 0.f};
+    visit_strip(near - spacing, 2 * spacing, [&](Vec point, float at) {
+      top = greater(top, point.z);
+      if (at > edge) edge = at, last = point;
+    });
+    float gaps[LINES], walls = 0.f, gap = 0.f;
+    for (float& each : gaps) each = 2 * spacing;
+    visit_strip(edge - 2 * spacing, 4 * spacing, [&](Vec point, float at) {
+      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2) wall = wall + point, walls += 1.f;
+      for (int line = 0; line < LINES; ++line) {
+        float before = edge - (.5f + .53f * (line + i % 8 / 8.f)) * spacing - at;
+        if (before > 0.f) gaps[line] = lesser(gaps[line], before);
+      }
+    });
+    for (float each : gaps) gap += each / LINES;
+    edges[i] = with_w(walls > 0.f ? wall * (1.f / walls) : last + out * gap, 0.f);
+  });
+}
+
+// Solves the normal equations of four unknowns. The fifth column is their right-hand side, and then the solution.
+INLINE void solve_in_place(float (&rows)[4][5]) {
+  for (int pivot = 0; pivot < 4; ++pivot)
+    for (int row = 0; row < 4; ++row) {
+      float factor = row == pivot ? 0.f : rows[row][pivot] / rows[pivot][pivot];
+      for (int column = 0; column < 5; ++column) rows[row][column] -= factor * rows[pivot][column];
+    }
+  for (int row = 0; row < 4; ++row) rows[row][4] /= rows[row][row];
+}
+
+// Moves and grows each feature's outline onto its edges, with weights that narrow from step to step.
+// A feature's `forms` are its long axis, or (0, 0) if it is round, and then how far an edge may lie off its outline.
+ITEM_KERNEL fit_outlines(int count, const float* calipers, const Point* edges, const Point* forms, float* fits) {
+  constexpr int STEPS = 7;
+  for_each_item(count, [=](int feature) {
+    float fit[4] = {}, support = 0.f, squares = 0.f;
+    Point form = forms[feature];
+    for (int step = 0; step < STEPS; ++step) {
+      float width = form.z * greater(16 >> step, 1), rows[4][5] = {};
+      for (int row = 0; row < 4; ++row) rows[row][row] = 1e-3f;
+      support = squares = 0.f;
+      for (int i = feature * CALIPERS; i < (feature + 1) * CALIPERS; ++i) {
+        const float* caliper = calipers + i * CALIPER_COLUMNS;
+        Vec out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f}, axis = {form.x, form.y, 0.f};
+        float radius = caliper[CALIPER_RADIUS], end = (dot(out, axis) > .1f) - (dot(out, axis) < -.1f);
+        Vec offset = xyz(edges[i]) - xyz(caliper) + out * radius - vec3(fit[0], fit[1], 0.f) - axis * (end * fit[3]);
+        offset.z = 0.f;
+        if (radius != 0.f) out = offset * ((radius > 0.f ? 1.f : -1.f) / sqrtf(norm2(offset) + 1e-12f));
+        float terms[5] = {out.x, out.y, 1.f, end * dot(out, axis), dot(offset, out) - radius - fit[2]};
+        if (!(magnitude(terms[4]) < width)) continue;
+        float weight = 1.f - squared(squared(terms[4] / width));
+        for (int row = 0; row < 4; ++row)
+          for (int column = 0; column < 5; ++column) rows[row][column] += weight * terms[row] * terms[column];
+        support += 1.f, squares += squared(terms[4]);
+      }
+      solve_in_place(rows);
+      for (int row = 0; row < 4; ++row) fit[row] += rows[row][4];
+    }
+    float* row = fits + feature * FIT_COLUMNS;
+    for (int column = 0; column < 4; ++column) row[column] = fit[column];
+    row[FIT_SUPPORT] = support / CALIPERS, row[FIT_RMS] = sqrtf(squares / greater(support, 1.f));
+  });
+}
+
+// A probe is a place and a reach, which is negative to look from below. The first rows of probes are two for each
+// feature, and follow it to where its outline was found.
+INLINE Vec probe_place(int i, const Point* probes, const float* fits, int features) {
+  const float* fit = fits + i / (2 * CALIPERS) * FIT_COLUMNS;
+  bool follows = i < 2 * CALIPERS * features && fit[FIT_SUPPORT] > .5f;
+  return xyz(probes[i]) + (follows ? vec3(fit[FIT_X], fit[FIT_Y], 0.f) : vec3(0.f, 0.f, 0.f));
+}
+
+// How far the surface stands above each probe, or NaN. A second look takes out the parallax of the first.
+ITEM_KERNEL probe_view(int count, const Point* probes, const float* fits, int features, PlanView plan, float* rises) {
+  for_each_item(count, [=](int i) {
+    Vec place = probe_place(i, probes, fits, features), point = surface_at(plan, place);
+    if (magnitude(point.z - place.z) > plan.view.pixel_mm) {
+      Vec again = surface_at(plan, vec3(place.x, place.y, point.z));
+      if (magnitude(again.z - point.z) < plan.view.pixel_mm) point = again;
+    }
+    rises[i] = probes[i].w > 0.f ? point.z - place.z : NAN;
+  });
+}
+
+// The same, from the nearest layer of points in a thin column.
+ITEM_KERNEL probe_cloud(int count, const Point* probes, const float* fits, int features, PlanCloud plan, float* rises) {
+  for_each_item(count, [=](int i) {
+    Vec place = probe_place(i, probes, fits, features);
+    float up = probes[i].w > 0.f ? 1.f : -1.f, outermost = -INFINITY, sum = 0.f, points = 0.f;
+    auto visit_column = [&](float rise, float reach, auto visit) {
+      float radius = sqrtf(squared(reach) + squared(plan.spacing_mm));
+      visit_near(plan, place + vec3(0.f, 0.f, rise * up), radius, [&](Vec point) {
+        Vec offset = point - place;
+        if (squared(offset.x) + squared(offset.y) < squared(plan.spacing_mm) && magnitude(offset.z * up - rise) < reach)
+          visit(offset.z * up);
+      });
+    };
+    for (float reach = plan.spacing_mm; outermost == -INFINITY && reach < 2 * magnitude(probes[i].w); reach *= 2)
+      visit_column(0.f, reach, [&](float rise) { outermost = greater(outermost, rise); });
+    if (outermost > -INFINITY) visit_column(outermost, plan.spacing_mm, [&](float rise) { sum += rise, points += 1.f; });
+    rises[i] = points > 0.f ? up * sum / points : NAN;
+  });
+}

@@ -1,0 +1,1 @@
+"""Named features, measured against a drawing."""

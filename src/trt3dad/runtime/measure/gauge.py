@@ -1,0 +1,159 @@
+"""Measures a part's features in one scan, once its pose is known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Device, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.grid import Grid
+from trt3dad.runtime.measure.features import CALIPERS, SIDE_DIRECTIONS, Body, Feature
+from trt3dad.runtime.view import RangeImage
+
+X, Y, LENGTH, WIDTH, HEIGHT, FLATNESS = range(6)
+"""The columns of a reading."""
+_FIT = {name: kernel_constant(f"FIT_{name}") for name in ("X", "Y", "GROWTH", "STRETCH", "SUPPORT", "RMS")}
+LEAST_SUPPORT = 0.5  # of an outline: a shorter arc holds no centre
+_FEWEST_PROBES = CALIPERS // 4
+_SAME_SURFACE_PIXELS = 1.5
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """One scan, placed in the plan."""
+
+    surface: RangeImage | Grid
+    """The sensor's own pixels where it has any, and otherwise the points."""
+    T_plan_part: Array
+    floor: Array | None = None
+    """The plane that it rests on, where that is known: a point of the part stands n·p + d above it."""
+
+    def moved(self, T_new_plan: Array) -> "Specimen":
+        return Specimen(self.surface, T_new_plan @ self.T_plan_part, self.floor)
+
+    @property
+    def floor_mm(self) -> float:
+        """The floor's z, under the plan's origin."""
+        if self.floor is None:
+            return np.nan
+        plane = np.linalg.solve(self.T_plan_part.T, self.floor)
+        return float(-plane[3] / plane[2])
+
+
+@dataclass(frozen=True)
+class Reading:
+    values_mm: Array
+    """A row for each feature, and a last one for the part. NaN where there is nothing to measure, or no data."""
+    missing: Array
+    """The features that the scan plainly shows not to be there."""
+    support: Array
+    """The share of each outline that was found."""
+    rms_mm: Array
+    faces_mm: Array
+    """The height of the face around each."""
+    side_edges: Array
+    """Where the part's calipers found their edges, as x + iy."""
+
+
+class Gauge:
+    def __init__(self, device: Device, features: Sequence[Feature], body: Body, pixel_mm: float) -> None:
+        self._device, self._body, self._pixel_mm, self._count = device, body, pixel_mm, len(features)
+        self._is_pin = np.array([feature.kind == "pin" for feature in features], bool)
+        self._drawn_mm = np.reshape([(f.x_mm, f.y_mm, f.length_mm, f.width_mm) for f in features], (-1, 4))
+        self._cuts_mm = np.array([(feature.top_mm + feature.foot_mm) / 2 for feature in features])
+        self._faces_mm = np.array([feature.face_mm for feature in features])
+        probes = np.concatenate([*(feature.probes(pixel_mm) for feature in features), body.top, body.bottom, body.face])
+        self._levels_mm = probes[: len(probes) - len(body.face), :, 2]
+        self._probes = device.upload(probes.reshape(-1, 4))
+        calipers = np.concatenate([*(feature.calipers(pixel_mm)[None] for feature in features), body.sides])
+        self._calipers = device.upload(calipers.reshape(-1, calipers.shape[-1]))
+        axes = [np.exp(1j * feature.angle_rad) * (feature.kind == "slot") for feature in features]
+        forms = [(axis.real, axis.imag, feature.form_mm, 0) for axis, feature in zip(axes, features, strict=True)]
+        self._forms = device.upload(np.reshape(forms, (-1, 4)))
+        self._bends = _cubic_terms(body.face.reshape(-1, 4))
+
+    def __call__(self, specimen: Specimen) -> Reading:
+        count = self._count
+        edges, fits, rises_mm = self._sense(specimen)
+        rows = len(self._levels_mm)
+        means_mm = self._levels_mm[:, 0] + agreed_means(rises_mm[:rows], _SAME_SURFACE_PIXELS * self._pixel_mm)
+        tops_mm = means_mm[0 : 2 * count : 2]
+        faces_mm = means_mm[1 : 2 * count : 2] - self._levels_mm[1 : 2 * count : 2, 0] + self._faces_mm
+
+        values_mm = np.full((count + 1, 6), np.nan)
+        features_mm, growth_mm = values_mm[:count], np.where(self._is_pin, 2, -2) * fits[:, _FIT["GROWTH"]]
+        features_mm[:, :HEIGHT] = self._drawn_mm
+        features_mm[:, [X, Y]] += fits[:, [_FIT["X"], _FIT["Y"]]]
+        features_mm[:, WIDTH] += growth_mm
+        features_mm[:, LENGTH] += growth_mm - 2 * fits[:, _FIT["STRETCH"]]
+        features_mm[:, HEIGHT] = np.where(self._is_pin, tops_mm - faces_mm, np.nan)
+        found = fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT
+        features_mm[~found] = np.nan
+        missing = ~found & np.where(self._is_pin, tops_mm < self._cuts_mm, tops_mm > self._cuts_mm)
+
+        side_edges = (edges[count:, :, 0] + 1j * edges[count:, :, 1]).astype(complex)
+        if len(side_edges):
+            ends_mm = (side_edges / SIDE_DIRECTIONS[:, None]).real + self._body.sags_mm
+            ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)
+            values_mm[count, [LENGTH, WIDTH]] = ends_mm[0::2] + ends_mm[1::2]
+        if len(self._body.top):
+            bottom_mm = means_mm[-1] if len(self._body.bottom) else specimen.floor_mm
+            highest_mm = np.fmax.reduce(tops_mm[self._is_pin], initial=-np.inf)
+            values_mm[count, HEIGHT] = np.maximum(means_mm[2 * count], highest_mm) - bottom_mm
+        values_mm[count, FLATNESS] = self._flatness_mm(rises_mm[rows:].ravel())
+        return Reading(values_mm, missing, fits[:, _FIT["SUPPORT"]], fits[:, _FIT["RMS"]], faces_mm, side_edges)
+
+    def _sense(self, specimen: Specimen) -> tuple[Array, Array, Array]:
+        """Rows of edges, each feature's fit, and rows of how far the surface stands above the probes."""
+        device, count, calipers, probes = self._device, self._count, self._calipers, self._probes
+        edges, rises = device.empty((len(calipers), 4)), device.empty(len(probes))
+        fits = device.empty((count, kernel_constant("FIT_COLUMNS")))
+        source, plan = self._placed(specimen)
+        device.launch(f"find_edges_in_{source}", len(calipers), calipers=calipers, plan=plan, edges=edges)
+        device.launch("fit_outlines", count, calipers=calipers, edges=edges, forms=self._forms, fits=fits)
+        device.launch(f"probe_{source}", len(probes), probes=probes, fits=fits, features=count, plan=plan, rises=rises)
+        edges_mm, fitted, rises_mm = device.download_all(edges, fits, rises)
+        return edges_mm.reshape(-1, CALIPERS, 4), fitted, rises_mm.reshape(-1, CALIPERS)
+
+    def _placed(self, specimen: Specimen) -> tuple[str, Any]:
+        surface, T = specimen.surface, specimen.T_plan_part
+        if isinstance(surface, Grid):
+            poses = {"to_plan": T[:3], "from_plan": np.linalg.inv(T)[:3]}
+            return "cloud", kernel_struct("PlanCloud", grid=surface.struct, spacing_mm=self._pixel_mm, **poses)
+        view = surface.projection.moved(T)
+        return "view", kernel_struct(
+            "PlanView", view=view.struct, unproject=np.linalg.inv(view.matrix), heights=surface.measured
+        )
+
+    def _flatness_mm(self, rises_mm: Array) -> float:
+        """Between the highest and lowest place of a cubic surface through the face, about its own best plane.
+
+        The extremes of the points themselves would show the sensor's noise. Dents are for the shape check.
+        """
+        used = np.isfinite(rises_mm)
+        if used.sum() <= np.count_nonzero(self._body.face[..., 3]) / 2:
+            return np.nan
+        bends, rises_mm = self._bends, np.where(used, rises_mm, 0)
+        for _ in range(2):
+            weighted = bends.T * used
+            amounts = np.linalg.solve(weighted @ bends + 1e-6 * np.eye(bends.shape[1]), weighted @ rises_mm)
+            squares = (rises_mm - bends @ amounts) ** 2
+            used &= squares <= 9 * (squares @ used) / used.sum()
+        return float(np.ptp(bends[:, 3:] @ amounts[3:]))
+
+
+def agreed_means(rows: Array, window: float) -> Array:
+    """Each row's mean, of the values near its median. NaN where too few are."""
+    middles = np.sort(rows, axis=1)[np.arange(len(rows)), np.isfinite(rows).sum(axis=1) // 2 % rows.shape[1]]
+    near = np.abs(rows - middles[:, None]) < window
+    counts = near.sum(axis=1)
+    return np.asarray(np.where(near, rows, 0).sum(axis=1) / np.where(counts < _FEWEST_PROBES, np.nan, counts))
+
+
+def _cubic_terms(places: Array) -> Array:
+    """Orthonormal over the places, so that the first three are a plane and the rest are what no plane explains."""
+    x, y = places[:, :2].astype(np.float64).T
+    terms = [x ** (degree - power) * y**power for degree in range(4) for power in range(degree + 1)]
+    return np.asarray(np.linalg.qr(np.column_stack(terms))[0])

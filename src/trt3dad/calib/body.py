@@ -40,6 +40,7 @@ def no_body() -> Body:
 
 def fitted_to_edges(body: Body, edges: Array, pixel_mm: float) -> tuple[Body, Array]:
     """From the good parts' mean edges: the body with each end's curve, and the move that squares and centres it."""
+    sides = body.sides.copy()
     sags_mm, ends_mm, turns, weights = np.zeros((4, CALIPERS)), np.zeros(4), [0.0], [1e-9]
     for side, seen in enumerate(edges / SIDE_DIRECTIONS[:, None]):
         found = np.isfinite(seen)
@@ -51,6 +52,8 @@ def fitted_to_edges(body: Body, edges: Array, pixel_mm: float) -> tuple[Body, Ar
             errors_mm = np.abs(curve(along) - seen.real)
             found &= errors_mm <= 3 * np.median(errors_mm[found])
         line = np.polynomial.Polynomial.fit(along[found], seen.real[found], 1)
+        fitted = (curve(along) + 1j * along) * SIDE_DIRECTIONS[side]
+        sides[side, :, 0], sides[side, :, 1] = fitted.real, fitted.imag
         if np.ptp(curve(along) - line(along)) > pixel_mm / 2:
             ends_mm[side] = curve(along).max()
             sags_mm[side] = ends_mm[side] - curve(along)
@@ -59,7 +62,7 @@ def fitted_to_edges(body: Body, edges: Array, pixel_mm: float) -> tuple[Body, Ar
             turns.append(float(line.deriv()(0)))
             weights.append(np.ptp(along) ** 3)
     middle = complex(ends_mm[0] - ends_mm[1], ends_mm[2] - ends_mm[3]) / 2
-    return replace(body, sags_mm=sags_mm), planar_move(float(np.average(turns, weights=weights)), middle)
+    return replace(body, sides=sides, sags_mm=sags_mm), planar_move(float(np.average(turns, weights=weights)), middle)
 
 
 def _side(view: TopView, direction: complex, void_mm: float, reach_mm: float) -> Array:

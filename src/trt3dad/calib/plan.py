@@ -25,7 +25,9 @@ def face_frame(points_mm: Array, sight: Array | None, band_mm: float) -> Array |
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
     usable = normals.any(axis=1) if sight is None else np.abs(normals @ sight) > _FACING
-    near = (np.abs(normals @ sample.T - (normals * a).sum(axis=1, keepdims=True)) < band_mm) & usable[:, None]
+    near = (np.abs(normals @ sample.T - (normals * a).sum(axis=1, keepdims=True)) < band_mm) & np.reshape(
+        usable, (-1, 1)
+    )
     on_face = near[near.sum(axis=1).argmax()]
     if on_face.mean() < _LEAST_FACE_SHARE:
         return None

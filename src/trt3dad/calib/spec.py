@@ -233,7 +233,7 @@ def _kind(survey: Survey, row: int) -> str:
 def _found_mm(survey: Survey, row: int) -> Array:
     """As drawn, where there is a CAD file, and otherwise as the good parts have it."""
     drawn_mm, good_mm = survey.drawn_mm[row], np.ma.masked_invalid(survey.good_mm[:, row]).mean(axis=0)
-    return np.where(np.isfinite(drawn_mm), drawn_mm, good_mm.filled(np.nan))
+    return np.asarray(np.where(np.isfinite(drawn_mm), drawn_mm, good_mm.filled(np.nan)))
 
 
 def _place(survey: Survey, row: int) -> Array:

@@ -14,7 +14,7 @@ from trt3dad.runtime.devices import Device
 from trt3dad.runtime.geometry.frames import apply, frame_along, principal_frame, transform
 from trt3dad.runtime.measure.drawing import Survey
 from trt3dad.runtime.measure.features import Body, Feature
-from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen
+from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen, agreed_means
 from trt3dad.runtime.measure.top_view import TopView
 
 _MOST_DRAWN = 8  # scans in the top view: with more, stray points would close its holes
@@ -74,9 +74,11 @@ class GoodScans:
     def body(self, features: Sequence[Feature]) -> tuple[Body, Array]:
         """With the small move that would square it exactly to its edges."""
         body = lay_out_body(self.view, features, self.void_mm, self.step_mm / 2, whole=self.sight is None)
-        edges = np.ma.masked_invalid([reading.side_edges for reading in self.read([], body)])
-        middles = np.ma.median(edges.real, axis=0) + 1j * np.ma.median(edges.imag, axis=0)
-        return fitted_to_edges(body, middles.filled(np.nan), self.pixel_mm)
+        edges = np.array([reading.side_edges for reading in self.read([], body)])
+        x_mm, y_mm = (
+            agreed_means(each.reshape(len(edges), -1).T, 2 * self.pixel_mm, 1) for each in (edges.real, edges.imag)
+        )
+        return fitted_to_edges(body, (x_mm + 1j * y_mm).reshape(edges.shape[1:]), self.pixel_mm)
 
 
 def find_plan(scans: GoodScans) -> tuple[Array, bool]:

@@ -83,6 +83,12 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "tally_depths": lambda a: (a.count, 12, 4 * _WORD),
     "summarise_sites": lambda a: (a.count, 5 * a.k + 16, _WORD * (a.k + 13)),
     "score_points": lambda a: (a.count, 3, 3 * _WORD),
+    # Measurements. A caliper takes some 16 samples of a view, and a strip of a cloud holds some 40 points
+    "find_edges_in_view": lambda a: (a.count, 16 * 3 * _TRANSFORM, 2 * _POINT + 5 * _WORD + _POINT),
+    "find_edges_in_cloud": lambda a: (a.count, 40 * (_TRANSFORM + 12), 3 * _POINT),
+    "fit_outlines": lambda a: (a.count, 7 * 64 * 80, 64 * 3 * _POINT),
+    "probe_view": lambda a: (a.count, 3 * _TRANSFORM, _POINT + 2 * _WORD),
+    "probe_cloud": lambda a: (a.count, 6 * (_TRANSFORM + _DISTANCE), _POINT + _WORD),
     # Depth maps for the identity check
     "bound_views": lambda a: (a.projection.point_count, (_TRANSFORM + 6) * a.projection.views, _POINT),
     "splat_views": lambda a: (a.projection.point_count, (_TRANSFORM + 24) * a.projection.views, _POINT),

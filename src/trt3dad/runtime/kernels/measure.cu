@@ -137,17 +137,20 @@ ITEM_KERNEL find_edges_in_cloud(int count, const float* calipers, PlanCloud plan
       top = greater(top, point.z);
       if (at > edge) edge = at, last = point;
     });
-    float gaps[LINES], walls = 0.f, gap = 0.f;
+    float gaps[LINES], walls = 0.f, gap = 0.f, radius = caliper[CALIPER_RADIUS];
     for (float& each : gaps) each = 2 * spacing;
     visit_strip(edge - 2 * spacing, 4 * spacing, [&](Vec point, float at) {
-      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2) wall = wall + point, walls += 1.f;
+      float aside = cross(out, point - start).z, sag = radius != 0.f ? squared(aside) / (2 * radius) : 0.f;
+      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2) wall = wall + point + out * sag, walls += 1.f;
       for (int line = 0; line < LINES; ++line) {
         float before = edge - (.5f + .53f * (line + i % 8 / 8.f)) * spacing - at;
         if (before > 0.f) gaps[line] = lesser(gaps[line], before);
       }
     });
     for (float each : gaps) gap += each / LINES;
-    edges[i] = with_w(walls > 0.f ? wall * (1.f / walls) : last + out * gap, 0.f);
+    Vec found = walls > 0.f ? wall * (1.f / walls) : last + out * gap;
+    if (walls > 0.f && radius != 0.f) found = found - out * (squared(cross(out, found - start).z) / (2 * radius));
+    edges[i] = with_w(found, 0.f);
   });
 }
 

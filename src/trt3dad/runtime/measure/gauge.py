@@ -16,7 +16,6 @@ X, Y, LENGTH, WIDTH, HEIGHT, FLATNESS = range(6)
 """The columns of a reading."""
 _FIT = {name: kernel_constant(f"FIT_{name}") for name in ("X", "Y", "GROWTH", "STRETCH", "SUPPORT", "RMS")}
 LEAST_SUPPORT = 0.5  # of an outline: a shorter arc holds no centre
-_FEWEST_PROBES = CALIPERS // 4
 _SAME_SURFACE_PIXELS = 1.5
 
 
@@ -144,12 +143,12 @@ class Gauge:
         return float(np.ptp(bends[:, 3:] @ amounts[3:]))
 
 
-def agreed_means(rows: Array, window: float) -> Array:
+def agreed_means(rows: Array, window: float, fewest: int = CALIPERS // 4) -> Array:
     """Each row's mean, of the values near its median. NaN where too few are."""
     middles = np.sort(rows, axis=1)[np.arange(len(rows)), np.isfinite(rows).sum(axis=1) // 2 % rows.shape[1]]
     near = np.abs(rows - middles[:, None]) < window
     counts = near.sum(axis=1)
-    return np.asarray(np.where(near, rows, 0).sum(axis=1) / np.where(counts < _FEWEST_PROBES, np.nan, counts))
+    return np.asarray(np.where(near, rows, 0).sum(axis=1) / np.where(counts < fewest, np.nan, counts))
 
 
 def _cubic_terms(places: Array) -> Array:

@@ -1,6 +1,12 @@
 #!/bin/sh
 # Runs `trt3dad ARGUMENTS`, first building whatever this GPU still lacks for the towers in the engines folder.
-set -eu
+set -e
+if [ -n "${ROS_DISTRO:-}" ]; then
+    # shellcheck source=/dev/null
+    . "${ROS_SETUP:-/opt/ros/$ROS_DISTRO/setup.sh}"
+    # Fast DDS's shared memory does not reach another user or container: topics are listed, and stay silent.
+    export FASTDDS_BUILTIN_TRANSPORTS="${FASTDDS_BUILTIN_TRANSPORTS:-UDPv4}"
+fi
 manifest=${TRT3DAD_ENGINES:?}/manifest.json
 case ${1:-} in
 calib | inspect | serve | profile | eval | demo)

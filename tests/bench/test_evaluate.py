@@ -86,6 +86,7 @@ def boxes_and_balls(count):
 def test_few_shot_on_arrays(tmp_path, engines):
     np.savez(path := tmp_path / "shapes.npz", **boxes_and_balls(4))
     found = json.loads(run("eval", path, "--turned", "--references", 2, "--seeds", 3, "--engines", engines, "--json"))
+    assert found.pop("rejected") == {"2": {"ball": [1.0, 0.0], "plank": [1.0, 0.0]}}
     assert found == {"turned": True, "shapes": 8, "aurocs": {"2": {"ball": [1.0] * 3, "plank": [1.0] * 3}}}
 
 

@@ -67,15 +67,15 @@ class Module:
 
 def main(engines):
     trt, tower, device = Module(), find_tower(engines, "small"), CpuDevice()
-    plan, timings = build_plan(trt, tower)
+    plan, timings = build_plan(trt, tower, tower.entry.gpu)
     gpu = SimpleNamespace(kind="cuda", gpu_name="Orin", compute_capability=(8, 7), stream_handle=1)
-    encoder = TensorRtEncoder(gpu, tower, trt, plan)
+    encoder = TensorRtEncoder(gpu, tower, tower.entry.gpu, trt, plan)
     encoder._run(device.empty((4, 96, 96)), device.empty((4, 768)))
     encoder.close()
     for name in ("set_timing_cache", "parse_from_file"):
         failing.add(name)
         with contextlib.suppress(EngineError):
-            build_plan(trt, tower, timings)
+            build_plan(trt, tower, tower.entry.gpu, timings)
     for wrong in (lambda: trt.Builder("logger"), lambda: Instance(real.IExecutionContext).execute_async_v3(1.0)):
         with contextlib.suppress(TypeError):
             wrong()

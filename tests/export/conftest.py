@@ -29,6 +29,8 @@ def backbone(tmp_path_factory):
         for name, tensor in weights.items():
             if name.endswith(("bias", "weight")) and tensor.ndim == 1:  # zeros and ones would hide a lost one
                 tensor += 0.02 * torch.randn_like(tensor)
+            elif kind == "resnet" and tensor.ndim == 4:  # or the image would fade away under the biases
+                tensor *= 2
         save_file(weights, folder / "open_clip_model.safetensors")
         return str(folder)
 

@@ -102,18 +102,37 @@ def test_a_stale_plan_is_refused_and_then_rebuilt_by_the_command(trt, tiny, back
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda embeddings: embeddings[:, ::-1] if len(embeddings) == 1 else embeddings,
+        lambda embeddings: embeddings[:, ::-1] if len(embeddings) == 10 else embeddings,
         lambda embeddings: embeddings[[0] * len(embeddings)],
         lambda embeddings: embeddings * np.nan,
         lambda embeddings: embeddings * 2,
     ],
-    ids=["wrong alone", "wrong in a batch", "overflowed", "too long"],
+    ids=["wrong at one batch size", "wrong in a batch", "overflowed", "too long"],
 )
 def test_a_wrong_plan_is_never_stored(trt, tiny, spoil):
     trt.spoil = spoil
-    with pytest.raises(EngineError, match="--precision fp32"):
+    with pytest.raises(EngineError, match=r"FP32.*another version"):
         export_engines(tiny)
     assert not plans(tiny)
+
+
+def test_fp32_takes_over_from_a_wrong_fp16_plan_without_torch(trt, tiny, monkeypatch):
+    builds = trt.Builder.return_value.build_serialized_network
+    trt.spoil = lambda embeddings: -embeddings if builds.call_count == 1 and len(embeddings) == 4 else embeddings
+    monkeypatch.setitem(sys.modules, "trt3dad.export.towers", None)
+    export_engines(tiny)
+    export_engines(tiny)
+    assert (builds.call_count, len(plans(tiny))) == (2, 1)
+    assert open_encoder(HostGpu(), tiny, "small").description == "TensorRT 10.3.0 (small tower, FP32)"
+
+
+def test_a_tensorrt_for_a_newer_driver_is_explained_and_onnxruntime_is_tried(trt, tiny):
+    trt.Builder.side_effect = TypeError("pybind11::init(): factory function returned nullptr")
+    steps = []
+    export_engines(tiny, report=steps.append)
+    assert "driver 580" in steps[-1]
+    with pytest.raises(EngineError, match=r"tensorrt-cu12.*this onnxruntime is built for the CPU only"):
+        open_encoder(HostGpu(), tiny, "small")
 
 
 def test_an_old_tensorrt_is_refused(trt, tiny):
@@ -127,8 +146,10 @@ def test_an_old_tensorrt_is_refused(trt, tiny):
 def test_onnxruntime_never_runs_a_gpus_tower_on_the_cpu(tiny, monkeypatch, listed, cause):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [*listed, "CPUExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", preload := MagicMock())
     with pytest.raises(EngineError, match=cause):
         open_encoder(HostGpu(), tiny, "small")
+    assert preload.called == bool(listed)
 
 
 def test_a_gpu_with_neither_library_says_what_to_install(tiny, monkeypatch):

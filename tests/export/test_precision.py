@@ -4,11 +4,13 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from tests.identity.plain import lumpy_cloud, uploaded
 from trt3dad.errors import EngineError
 from trt3dad.runtime.encoders import open_encoder
-from trt3dad.runtime.engines import INPUT, find_tower
+from trt3dad.runtime.encoders.base import LEAST_COSINE, worst_cosine
+from trt3dad.runtime.engines import INPUT, OUTPUT, find_tower
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import IdentitySettings
 from trt3dad.runtime.identity.views import describe_views
@@ -17,18 +19,27 @@ onnx = pytest.importorskip("onnx")
 
 
 def true_fp16(path):
-    """Rounds every tensor to the graph's own type, which onnxruntime's CPU does not. Sums are FP32, as on a GPU."""
+    """Rounds every tensor to the graph's own type, which onnxruntime's CPU does not.
+
+    Running sums are rounded too, after every 16 products, as by tensor cores that accumulate in FP16.
+    """
     from onnx.reference import ReferenceEvaluator
     from onnx.reference.op_run import OpRun
+
+    def product(a, b):
+        total = 0
+        for k in range(0, a.shape[-1], 16):
+            total = (total + a[..., k : k + 16].astype("f4") @ b[..., k : k + 16, :].astype("f4")).astype(a.dtype)
+        return total
 
     class Gemm(OpRun):
         def _run(self, x, weight, bias, **attributes):
             assert attributes["transB"]
-            return ((x.astype("f4") @ weight.astype("f4").T + bias).astype(x.dtype),)
+            return (product(x, weight.T) + bias,)
 
     class MatMul(OpRun):
         def _run(self, a, b):
-            return ((a.astype("f4") @ b.astype("f4")).astype(a.dtype),)
+            return (product(a, b),)
 
     class Sigmoid(OpRun):
         def _run(self, x):
@@ -45,12 +56,16 @@ def test_a_cpu_bank_scores_the_same_in_true_fp16(device, engines):
     encode, encoder.encode = encoder.encode, lambda images: shown.append(device.download(images)) or encode(images)
     clouds = [*np.split(lumpy_cloud(0, 56_000), 7), *(lumpy_cloud(seed, 8000) for seed in range(1, 5))]
     on_cpu = [describe_views(device, encoder, uploaded(device, cloud), settings) for cloud in clouds]
-    in_fp16 = true_fp16(tower.folder / tower.entry.gpu.name)(np.concatenate(shown[3:])).reshape(8, settings.views, -1)
+    run_fp16 = true_fp16(tower.folder / tower.entry.gpu.name)
+    in_fp16 = run_fp16(np.concatenate(shown[3:])).reshape(8, settings.views, -1)
 
     model = IdentityModel.from_appearances(on_cpu[:3], settings)
     cpu = np.array([model.distance(each) for each in on_cpu[3:]])
     gpu = np.array([model.distance(each._replace(features=f)) for each, f in zip(on_cpu[3:], in_fp16, strict=True)])
     print(f"\nfour rescans, four other shapes\nCPU  {cpu.round(3)}\nFP16 {gpu.round(3)}")
+    probes = load_file(tower.folder / tower.entry.probes.name)
+    print(f"cosine {(cosine := worst_cosine(run_fp16(probes[INPUT]), probes[OUTPUT])):.5f}")
+    assert cosine > LEAST_COSINE["fp16"]
     assert np.abs(gpu - cpu).max() < 0.01
     assert 10 * max(*cpu[:4], *gpu[:4]) < min(*cpu[4:], *gpu[4:])
 
@@ -99,4 +114,4 @@ def test_int8_is_right_on_a_cpu_with_only_avx2(engines):
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "avx2" in printed
     assert "INT8" in printed
-    assert float(printed.split()[-1]) > 0.99
+    assert float(printed.split()[-1]) > LEAST_COSINE["int8"]

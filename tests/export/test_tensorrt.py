@@ -34,7 +34,7 @@ def test_the_real_fp16_graph_builds_into_a_real_plan(engines, tower):
     script = (
         "import sys; sys.modules.update(torch=None, onnx=None, onnxruntime=None); import tensorrt_rtx;"
         "from trt3dad.export.plans import build_plan; from trt3dad.runtime.engines import find_tower;"
-        "tower = find_tower(*sys.argv[1:]); plan, _ = build_plan(tensorrt_rtx, tower);"
+        "tower = find_tower(*sys.argv[1:]); plan, _ = build_plan(tensorrt_rtx, tower, tower.entry.gpu);"
         "print(tower.entry.gpu.precision, len(plan) / tower.entry.gpu.size)"
     )
     precision, relative_size = run_with("rtx", "-c", script, engines, tower).stdout.split()[-2:]

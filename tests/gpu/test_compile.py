@@ -20,10 +20,12 @@ def ptx():
     return cubins.run_nvcc(SOURCES, ORIN, "-ptx")[0].decode()
 
 
-@pytest.mark.parametrize("compute_capability", [ORIN, (9, 0)], ids=cubins.architecture)
+@pytest.mark.parametrize("compute_capability", [ORIN, (9, 0), (11, 0), (12, 0)], ids=cubins.architecture)
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.name)
-def test_each_file_compiles_alone_without_warnings_or_spills(source, compute_capability):
-    spills = {used.kernel: used.spilled_bytes for used in kernel_resources(source, compute_capability)}
+def test_each_file_compiles_alone_without_warnings_spills_or_a_stack(source, compute_capability):
+    spills = {
+        each.kernel: each.spilled_bytes + each.stack_bytes for each in kernel_resources(source, compute_capability)
+    }
     assert spills == {kernel.name: 0 for kernel in signatures().values() if kernel.source == source}
 
 

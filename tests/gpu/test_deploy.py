@@ -49,3 +49,13 @@ def test_the_entry_point_builds_engines_first_and_keeps_standard_output_clean(tm
         [CHECKOUT / "deploy/entrypoint.sh", command, "a  b"], env=environment, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr.splitlines(), done.stdout) == (0, first, f"{command} a  b\n")
+
+
+def test_the_entry_point_enters_ros_and_keeps_it_off_shared_memory(tmp_path):
+    (tmp_path / "trt3dad").write_text('#!/bin/sh\necho "$AMENT_PREFIX_PATH $FASTDDS_BUILTIN_TRANSPORTS"\n')
+    (tmp_path / "trt3dad").chmod(0o755)
+    (tmp_path / "setup.sh").write_text('[ -n "$AMENT_TRACE_SETUP_FILES" ] || export AMENT_PREFIX_PATH=/ros\n')
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TRT3DAD_ENGINES": str(tmp_path)}
+    environment |= {"ROS_DISTRO": "humble", "ROS_SETUP": str(tmp_path / "setup.sh")}
+    done = subprocess.run([CHECKOUT / "deploy/entrypoint.sh", "serve"], env=environment, capture_output=True, text=True)
+    assert done.stdout == "/ros UDPv4\n"

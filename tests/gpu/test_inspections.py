@@ -24,7 +24,7 @@ def gpu_engines(engines, cubins, tmp_path_factory):
             (folder / file.name).symlink_to(file.resolve())
     gpu = SimpleNamespace(gpu_name="Emulated GPU", compute_capability=(8, 7))
     for tower in (find_tower(folder, "small"), find_tower(folder, "paper")):
-        plan = plan_path(tower, gpu, SimpleNamespace(__version__="10.3.0"))
+        plan = plan_path(tower, tower.entry.gpu, gpu, SimpleNamespace(__version__="10.3.0"))
         plan.parent.mkdir(parents=True, exist_ok=True)
         plan.write_text(str(folder / tower.entry.gpu.name))
     return folder

@@ -21,7 +21,17 @@ from trt3dad.runtime.encoders import open_encoder
 from trt3dad.runtime.engines import engines_folder, export_command, read_manifest
 from trt3dad.runtime.identity.settings import TowerName
 
-_PACKAGES = ("trt3dad", "numpy", "onnxruntime", "onnxruntime-gpu", "pycuda", "tensorrt", "torch", "open-clip-torch")
+_PACKAGES = (
+    "trt3dad",
+    "numpy",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "pycuda",
+    "cuda-bindings",
+    "torch",
+    "open-clip-torch",
+)
+_TENSORRT_PACKAGES = ("tensorrt", "tensorrt-cu12", "tensorrt-cu13")
 _EXTRAS = {"export": "open_clip", "realsense": "pyrealsense2", "bags": "rosbags", "mqtt": "paho", "modbus": "pymodbus"}
 _TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 _SELF_TEST_POINTS = 2000
@@ -38,6 +48,9 @@ class Finding(BaseModel):
 def examine(engines: Path | None = None, device: DeviceName = "auto", self_test: bool = True) -> Iterator[Finding]:
     folder = engines_folder(engines)
     yield Finding(topic="versions", state="ok", text=_versions())
+    if _installed("onnxruntime") and _installed("onnxruntime-gpu"):
+        remedy = "run: pip uninstall onnxruntime onnxruntime-gpu, and then install one of them"
+        yield Finding(topic="onnxruntime", state="fault", text=f"two builds have overwritten each other; {remedy}")
     if _TEGRA_RELEASE.exists():
         yield jetpack(_TEGRA_RELEASE.read_text(encoding="utf-8"))
     if missing := ",".join(extra for extra, module in _EXTRAS.items() if not find_spec(module)):
@@ -81,10 +94,12 @@ def _tried(topic: str, check: Callable[[], str]) -> Finding:
         return Finding(topic=topic, state="fault", text=str(error))
 
 
+def _installed(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
 def _versions() -> str:
-    installed = [
-        f"{name} {found.version}" for name in _PACKAGES for found in list(metadata.distributions(name=name))[:1]
-    ]
+    installed = [f"{name} {version}" for name in _PACKAGES + _TENSORRT_PACKAGES if (version := _installed(name))]
     return f"Python {platform.python_version()} on {platform.system()} {platform.machine()}; {', '.join(installed)}"
 
 
@@ -105,7 +120,7 @@ def _describe_engines(folder: Path, towers: list[TowerName]) -> str:
 
 def _check_encoder(device: Device, folder: Path, tower: TowerName) -> str:
     with closing(open_encoder(device, folder, tower)) as encoder:
-        return f"{encoder.description} on {device.description}: cosine {encoder.check():.5f} with open_clip"
+        return f"{encoder.description} on {device.description}: cosine {encoder.check():.5f} with the stored embeddings"
 
 
 def _test_gpu(folder: Path) -> str:

@@ -94,4 +94,5 @@ def cut_down(visual: Any) -> int:
     blocks = visual.transformer.resblocks
     visual.transformer.resblocks = blocks[: math.ceil(len(blocks) * _SMALL_DEPTH)]
     visual.pool_type, visual.ln_post, visual.proj = "avg", torch.nn.Identity(), None
+    visual.final_ln_after_pool = False
     return side * patch

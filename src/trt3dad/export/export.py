@@ -7,7 +7,7 @@ from pathlib import Path
 from trt3dad.errors import DeviceError, EngineError, needs_extra
 from trt3dad.export.plans import has_plan, install_plan
 from trt3dad.runtime.devices.cuda import CudaDevice, gpu_present
-from trt3dad.runtime.encoders.trt import import_tensorrt
+from trt3dad.runtime.encoders.trt import NoTensorRtError, import_tensorrt
 from trt3dad.runtime.engines import (
     DEFAULT_BACKBONE,
     MANIFEST,
@@ -106,12 +106,12 @@ def _build_for_gpu(folder: Path, report: Callable[[str], None]) -> None:
         report(f"Building nothing for the GPU: {error}")
         return
     with gpu:
-        trt = import_tensorrt()
-        if not trt:
-            report(f"Kernels are built for {gpu.description}. TensorRT is not installed, so no plan is built")
-            return
-        for name in read_manifest(folder).towers:
-            tower = find_tower(folder, name)
-            if not has_plan(trt, tower, gpu):
-                report(f"Building and checking the {name} tower's TensorRT plan for {gpu.description}")
-                install_plan(trt, tower, gpu)
+        try:
+            trt = import_tensorrt()
+            for name in read_manifest(folder).towers:
+                tower = find_tower(folder, name)
+                if not has_plan(tower, gpu):
+                    report(f"Building and checking the {name} tower's TensorRT plan for {gpu.description}")
+                    install_plan(trt, tower, gpu, report)
+        except NoTensorRtError as error:
+            report(f"Kernels are built for {gpu.description}, but no plan is: {error}")

@@ -10,7 +10,7 @@ from trt3dad.export.rewriting import add_constant
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.engines import OUTPUT
 
-_DAMPING = 20  # directions that vary less than this many times the average are left nearly as they are
+_DAMPING = 10  # directions that vary less than this many times the average are left nearly as they are
 
 
 @dataclass(frozen=True)

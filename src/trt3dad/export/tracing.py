@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from trt3dad.export.backbones import is_plain_transformer
 from trt3dad.runtime.engines import INPUT
 
 OPSET = 17
@@ -30,7 +29,7 @@ class GreyTower(nn.Module):
 
 
 class LeanTransformer(nn.Module):
-    """The same function for less work, in plain matrix products: TensorRT has miscompiled torch's fused attention."""
+    """The same function as open_clip's, for less work."""
 
     def __init__(self, visual: Any, size: int) -> None:
         super().__init__()
@@ -43,15 +42,14 @@ class LeanTransformer(nn.Module):
         self.offsets[0] += visual.class_embedding
 
     def forward(self, images: Tensor) -> Tensor:
-        visual, side, patch = self.visual, self.side, self.patch
-        patches = images.reshape(-1, side, patch, side, patch).transpose(2, 3).reshape(-1, patch * patch)
-        embedded = (patches @ self.patch_weight.T).reshape(-1, side * side, self.width)
+        visual, side = self.visual, self.side
+        embedded = (patches_of(images, side, self.patch) @ self.patch_weight.T).reshape(-1, side * side, self.width)
         with_class_token = torch.cat([embedded[:, :1] * 0, embedded], dim=1)
         x = visual.ln_pre((with_class_token + self.offsets).reshape(-1, self.width))
 
         *blocks, last = visual.transformer.resblocks
         for block in blocks:
-            x = self._block(block, x, slice(0, self.tokens))
+            x = self._block(block, x)
         pooled = slice(0, 1) if visual.pool_type == "tok" else slice(1, self.tokens)
         x = self._block(last, x, pooled).reshape(-1, pooled.stop - pooled.start, self.width)
         features: Tensor = (
@@ -59,25 +57,34 @@ class LeanTransformer(nn.Module):
         )
         return features if visual.proj is None else features @ visual.proj
 
-    def _block(self, block: Any, x: Tensor, wanted: slice) -> Tensor:
+    def _block(self, block: Any, x: Tensor, wanted: slice | None = None) -> Tensor:
         """Takes and gives one row a token. All tokens are attended to, and only the `wanted` ones are computed."""
         attention = block.attn
-        heads, head_width = attention.num_heads, self.width // attention.num_heads
         joined = linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
-        by_head = joined.reshape(-1, self.tokens, 3 * heads, head_width).transpose(1, 2)
-        queries, keys, values = torch.split(by_head, heads, dim=1)
-        if wanted != slice(0, self.tokens):
-            queries = queries[:, :, wanted]
+        attended = attend(joined, self.tokens, attention.num_heads, attention.head_dim, wanted)
+        if wanted:
             x = x.reshape(-1, self.tokens, self.width)[:, wanted].reshape(-1, self.width)
-        weights = ((queries * head_width**-0.5) @ keys.transpose(2, 3)).softmax(dim=-1)
-        attended: Tensor = block.ls_1(attention.out_proj((weights @ values).transpose(1, 2).reshape(-1, self.width)))
-        x = x + attended
+        written: Tensor = block.ls_1(attention.out_proj(attended))
+        x = x + written
         mixed: Tensor = block.ls_2(block.mlp(block.ln_2(x)))
         return x + mixed
 
 
-def trace(visual: Any, size: int) -> onnx.ModelProto:
-    module = LeanTransformer(visual, size) if is_plain_transformer(visual) else GreyTower(visual)
+def patches_of(images: Tensor, side: int, patch: int) -> Tensor:
+    return images.reshape(-1, side, patch, side, patch).transpose(2, 3).reshape(-1, patch * patch)
+
+
+def attend(joined: Tensor, tokens: int, heads: int, head_width: int, wanted: slice | None = None) -> Tensor:
+    """From each token's queries, keys and values. Spelled out: TensorRT has miscompiled torch's fused attention."""
+    by_head = joined.reshape(-1, tokens, 3 * heads, head_width).transpose(1, 2)
+    queries, keys, values = torch.split(by_head, heads, dim=1)
+    queries = queries[:, :, wanted] if wanted else queries
+    weights = ((queries * head_width**-0.5) @ keys.transpose(2, 3)).softmax(dim=-1)
+    attended: Tensor = (weights @ values).transpose(1, 2).reshape(-1, heads * head_width)
+    return attended
+
+
+def trace(module: nn.Module, size: int) -> onnx.ModelProto:
     file: Any = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's guesses; the parity check settles them

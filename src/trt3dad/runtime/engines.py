@@ -16,7 +16,7 @@ from trt3dad.runtime.identity.settings import TowerName
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 DEFAULT_BACKBONE = "ViT-B-32-quickgelu:openai"
 INPUT, OUTPUT = "images", "embeddings"
@@ -31,7 +31,7 @@ class StoredFile(BaseModel):
 class Graph(StoredFile):
     precision: Precision
     cosine: float
-    """The worst agreement with open_clip that export measured."""
+    """The worst agreement with the tower in torch that export measured."""
 
 
 class TowerEntry(BaseModel):
@@ -42,12 +42,16 @@ class TowerEntry(BaseModel):
     width: PositiveInt
     cpu: Graph
     gpu: Graph
+    fp32: Graph
+    """Takes the place of either where that gives wrong embeddings. A Jetson has no torch to make it with."""
     probes: StoredFile
-    """Images, and open_clip's embeddings of them."""
+    """Images, and torch's embeddings of them."""
+    cohort: StoredFile | None
+    """Embeddings of random solids, which stand for wrong objects."""
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.cpu, self.gpu, self.probes]
+        return [file for file in (self.cpu, self.gpu, self.fp32, self.probes, self.cohort) if file]
 
 
 class Manifest(BaseModel):

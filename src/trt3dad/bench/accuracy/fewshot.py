@@ -22,6 +22,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import DeviceName
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.check import appearance_of
+from trt3dad.runtime.identity.limit import identity_limit, wrong_distance
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.views import Appearance
 from trt3dad.runtime.scan import PointCloud
@@ -47,12 +48,16 @@ class FewShot(BaseModel):
     shapes: int
     aurocs: dict[int, dict[str, list[float]]]
     """By number of references, then by class, for each seed."""
+    rejected: dict[int, dict[str, list[float]]] = {}
+    """Likewise by class: the mean shares of wrong and of right shapes that lie above calibration's limit."""
 
     def table(self) -> Table:
         by_shots = [np.array(list(classes.values())) for classes in self.aurocs.values()]
         labels = next(iter(self.aurocs.values()))
         rows = [[label, *(percent(each[row].mean()) for each in by_shots)] for row, label in enumerate(labels)]
         rows.append(["mean", *(f"{percent(each.mean())} ± {percent(each.mean(axis=0).std())}" for each in by_shots)])
+        for column, name in enumerate(("wrong shapes rejected", "right shapes rejected") if self.rejected else ()):
+            rows.append([name, *(percent(np.mean([*by.values()], axis=0)[column]) for by in self.rejected.values())])
         note = (
             f"{self.shapes} shapes, {'randomly turned' if self.turned else 'as stored'}. A reference is never tested. "
             f"± is the standard deviation over {by_shots[0].shape[1]} draws of references."
@@ -129,21 +134,25 @@ def few_shot(
                 points = moved(random_turn(np.random.default_rng([seeds[0], index])), points)
             return _appearance(hardware, f"shape {index + 1}, a {labels[index]}", points, settings)
 
-        def trial(label: str, count: int, seed: int) -> float:
+        def trial(label: str, count: int, seed: int) -> tuple[float, float, float]:
             rng = np.random.default_rng([seed, classes.index(label)])
             references = rng.permutation(np.flatnonzero(teachers & (labels == label)))[:count]
-            model = IdentityModel.from_appearances(
-                [appearance(index) for index in references.tolist()], settings.identity
-            )
+            taught = [appearance(index) for index in references.tolist()]
+            model = IdentityModel.from_appearances(taught, settings.identity)
+            wrong = wrong_distance(model, hardware.encoder(settings.identity.tower).cohort)
+            limit = identity_limit(model.held_out_distances(), count, wrong)
             others = np.setdiff1d(tested, references)
             distances = np.array([model.distance(appearance(index)) for index in others.tolist()])
-            return auroc(distances[labels[others] == label], distances[labels[others] != label])
+            own, foreign = distances[labels[others] == label], distances[labels[others] != label]
+            return auroc(own, foreign), float((foreign > limit).mean()), float((own > limit).mean())
 
         for done, index in enumerate(tested.tolist(), 1):
             appearance(index)
             progress(done, len(tested))
-        aurocs = {count: {label: [trial(label, count, seed) for seed in seeds] for label in classes} for count in shots}
-    return FewShot(turned=turned, shapes=len(tested), aurocs=aurocs)
+        trials = {n: np.array([[trial(label, n, seed) for seed in seeds] for label in classes]) for n in shots}
+    aurocs = {n: dict(zip(classes, found[..., 0].tolist(), strict=True)) for n, found in trials.items()}
+    rejected = {n: dict(zip(classes, found[..., 1:].mean(axis=1).tolist(), strict=True)) for n, found in trials.items()}
+    return FewShot(turned=turned, shapes=len(tested), aurocs=aurocs, rejected=rejected)
 
 
 def _appearance(hardware: Hardware, name: str, points: Array, settings: Settings) -> Appearance:

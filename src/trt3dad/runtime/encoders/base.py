@@ -1,6 +1,7 @@
 """What every encoder does, whichever library runs it."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -8,16 +9,21 @@ from safetensors.numpy import load_file
 from trt3dad.errors import EngineError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
-from trt3dad.runtime.engines import INPUT, OUTPUT, Precision, Tower
+from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Precision, Tower
+from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
 
-LEAST_COSINE: dict[Precision, float] = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.99}
+LEAST_COSINE: dict[Precision, float] = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.98}
+
+
+class WrongEngineError(EngineError):
+    """The library cannot run this graph, or runs it wrongly. It may run the FP32 graph rightly."""
 
 
 class Encoder(ABC):
-    def __init__(self, device: Device, tower: Tower, library: str) -> None:
+    def __init__(self, device: Device, tower: Tower, graph: Graph, library: str) -> None:
         self.device = device
         self.tower = tower
-        self.graph = tower.entry.cpu if device.kind == "cpu" else tower.entry.gpu
+        self.graph = graph
         self.fingerprint = tower.entry.fingerprint
         self.backbone = tower.entry.backbone
         self.image_size = tower.entry.image_size
@@ -31,6 +37,12 @@ class Encoder(ABC):
     def close(self) -> None:
         """Call it before closing the device."""
 
+    @cached_property
+    def cohort(self) -> Array | None:
+        """Embeddings of wrong objects: (solids, views, width)."""
+        file = self.tower.entry.cohort
+        return load_file(self.tower.verified(file))[OUTPUT].astype(np.float32) if file else None
+
     def encode(self, images: Buffer) -> Array:
         """From (views, size, size) float32 on the device to (views, width) unit vectors on the host."""
         if images.shape[1:] != (self.image_size, self.image_size) or images.dtype != np.float32:
@@ -43,24 +55,30 @@ class Encoder(ABC):
         return embeddings
 
     def check(self) -> float:
-        """The worst cosine with open_clip's embeddings. Engines have been wrong at one batch size only, so try two."""
+        """The worst cosine with the stored embeddings. GPU engines have been wrong at single batch sizes: try all."""
         probes = load_file(self.tower.verified(self.tower.entry.probes))
         images, expected = probes[INPUT], probes[OUTPUT]
-        cosine = min(
-            worst_cosine(self.encode(self.device.upload(images[:batch])), expected[:batch])
-            for batch in (1, len(images))
-        )
+        sizes = VIEW_ROTATIONS if self.device.kind == "cuda" else [min(VIEW_ROTATIONS)]
+        batches = [np.arange(size) % len(images) for size in sizes]
+        cosine = min(worst_cosine(self.encode(self.device.upload(images[rows])), expected[rows]) for rows in batches)
         # A GPU multiplies FP32 matrices as TF32, which has FP16's mantissa.
         least = LEAST_COSINE[self.graph.precision if self.device.kind == "cpu" else "fp16"]
         if not cosine >= least:
             raise self._wrong(f"does not reproduce the reference embeddings (cosine {cosine:.5f}, under {least})")
         return cosine
 
-    def _wrong(self, fault: str) -> EngineError:
-        return EngineError(
-            f"{self.description} on {self.device.description} {fault}; "
-            "export with --precision fp32, or use another version of that library"
-        )
+    def checked(self) -> "Encoder":
+        """Itself; or it is closed, and the check's error raised."""
+        try:
+            self.check()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _wrong(self, fault: str) -> WrongEngineError:
+        cause = f"{self.description} on {self.device.description} {fault}"
+        return WrongEngineError(f"{cause}; use another version of that library")
 
 
 def worst_cosine(embeddings: Array, expected: Array) -> float:

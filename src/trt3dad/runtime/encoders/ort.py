@@ -7,16 +7,16 @@ import numpy as np
 from trt3dad.errors import EngineError, needs_extra
 from trt3dad.runtime.devices import Buffer, CpuDevice, CudaDevice, Device
 from trt3dad.runtime.encoders.base import Encoder
-from trt3dad.runtime.engines import INPUT, OUTPUT, Tower
+from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Tower
 
 _ERRORS_ONLY = 3
 
 
 class OrtEncoder(Encoder):
-    def __init__(self, device: Device, tower: Tower) -> None:
+    def __init__(self, device: Device, tower: Tower, graph: Graph) -> None:
         with needs_extra("cpu"):
             import onnxruntime
-        super().__init__(device, tower, f"onnxruntime {onnxruntime.__version__}")
+        super().__init__(device, tower, graph, f"onnxruntime {onnxruntime.__version__}")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
         # Its idle threads would otherwise spin on the cores that the kernels need next.
@@ -34,6 +34,8 @@ class OrtEncoder(Encoder):
             )
         if provider[0] not in onnxruntime.get_available_providers():
             raise _no_cuda("is built for the CPU only")
+        if device.kind == "cuda":
+            onnxruntime.preload_dlls()  # CUDA and cuDNN from their pip packages, which the loader does not search
 
         path = tower.verified(self.graph)
         try:
@@ -58,6 +60,6 @@ class OrtEncoder(Encoder):
 
 def _no_cuda(cause: str) -> EngineError:
     return EngineError(
-        f"TensorRT is not installed, and this onnxruntime {cause}; use --device cpu, or in the trt3dad checkout, "
-        "run: pip uninstall onnxruntime && pip install '.[gpu]'"
+        f"this onnxruntime {cause}; use --device cpu, or run: pip uninstall onnxruntime onnxruntime-gpu && "
+        "pip install 'onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27'"  # the releases for CUDA 12
     )

@@ -1,6 +1,7 @@
 """The tower as a TensorRT plan. Only names that 10.3, 10.16 and 11 share are used."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,27 +10,23 @@ from typing import Any, cast
 from trt3dad.errors import EngineError
 from trt3dad.runtime.devices import Buffer, CudaDevice, Device
 from trt3dad.runtime.encoders.base import Encoder
-from trt3dad.runtime.engines import INPUT, OUTPUT, Tower
+from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Tower
 
 _OLDEST = (10, 3)
 
 
+class NoTensorRtError(EngineError):
+    """It is not installed, or cannot start with this driver."""
+
+
 class TensorRtEncoder(Encoder):
-    def __init__(self, device: Device, tower: Tower, trt: Any, plan: bytes | None = None) -> None:
-        """Runs the stored plan for this GPU, or `plan`."""
-        super().__init__(device, tower, f"TensorRT {trt.__version__}")
-        gpu = cast(CudaDevice, device)
-        path = plan_path(tower, gpu, trt)
-        try:
-            plan = plan or path.read_bytes()
-        except OSError as error:
-            cause = f"{tower.folder} has no current plan for {gpu.gpu_name} and {self.description}"
-            raise tower.refusal(cause) from error
-        self._stream = gpu.stream_handle
-        self._runtime = trt.Runtime(shared_logger(trt))
+    def __init__(self, device: Device, tower: Tower, graph: Graph, trt: Any, plan: bytes) -> None:
+        super().__init__(device, tower, graph, f"TensorRT {trt.__version__}")
+        self._stream = cast(CudaDevice, device).stream_handle
+        self._runtime = started(trt, trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
-            raise tower.refusal(f"TensorRT cannot load {path}, which may be damaged")
+            raise tower.refusal(f"TensorRT cannot load the {tower.name} tower's plan, which may be damaged")
         self._context = self._engine.create_execution_context()
         if self._context is None:
             raise EngineError("TensorRT cannot make an execution context; free some GPU memory")
@@ -50,17 +47,45 @@ class TensorRtEncoder(Encoder):
         self._runtime = None
 
 
+def open_plan(device: Device, tower: Tower) -> TensorRtEncoder:
+    """Export stores one plan for this GPU: the first of the tower's graphs that came out right."""
+    trt, gpu = import_tensorrt(), cast(CudaDevice, device)
+    for graph in (tower.entry.gpu, tower.entry.fp32):
+        with suppress(OSError):
+            return TensorRtEncoder(gpu, tower, graph, trt, plan_path(tower, graph, gpu, trt).read_bytes())
+    started(trt, trt.Builder)  # if it cannot build, export is no remedy
+    raise tower.refusal(f"{tower.folder} has no current plan for {gpu.gpu_name} and TensorRT {trt.__version__}")
+
+
 def import_tensorrt() -> Any:
-    """The module, or None where it is not installed."""
     if not find_spec("tensorrt"):
-        return None
+        raise NoTensorRtError(
+            "TensorRT is not installed; in the trt3dad checkout, run: pip install '.[gpu]' "
+            "(on a Jetson: apt install python3-libnvinfer, and make the venv with --system-site-packages)"
+        )
     try:
         import tensorrt
     except (ImportError, OSError) as error:
-        raise EngineError(f"TensorRT is installed but does not load ({error}); reinstall or remove it") from error
+        remedy = (
+            "on the Jetson itself, run: apt install nvidia-l4t-dla-compiler" if "dla" in str(error) else "reinstall it"
+        )
+        raise NoTensorRtError(f"TensorRT is installed but does not load ({error}); {remedy}") from error
     if tuple(map(int, tensorrt.__version__.split(".")[:2])) < _OLDEST:
-        raise EngineError(f"TensorRT {tensorrt.__version__} is too old; install 10.3 or later (JetPack 6.1 or later)")
+        raise NoTensorRtError(
+            f"TensorRT {tensorrt.__version__} is too old; install 10.3 or later (JetPack 6.1 or later)"
+        )
     return tensorrt
+
+
+def started(trt: Any, factory: Any) -> Any:
+    """A `Builder` or a `Runtime`. Where CUDA refuses it, the bindings raise a TypeError about a null pointer."""
+    try:
+        return factory(shared_logger(trt))
+    except TypeError as error:
+        raise NoTensorRtError(
+            f"TensorRT {trt.__version__} cannot start CUDA; its CUDA 13 build needs driver 580 or later, so update the "
+            "driver, or uninstall tensorrt and its tensorrt-cu13 packages and run: pip install tensorrt-cu12"
+        ) from error
 
 
 @cache
@@ -75,8 +100,8 @@ def target_folder(engines: Path, gpu: CudaDevice, trt: Any) -> Path:
     return engines / "plans" / re.sub(r"[^\w.]+", "-", f"{gpu.gpu_name} sm{major}{minor} trt{trt.__version__}")
 
 
-def plan_path(tower: Tower, gpu: CudaDevice, trt: Any) -> Path:
-    return target_folder(tower.folder, gpu, trt) / f"{tower.name}-{tower.entry.gpu.sha256[:16]}.plan"
+def plan_path(tower: Tower, graph: Graph, gpu: CudaDevice, trt: Any) -> Path:
+    return target_folder(tower.folder, gpu, trt) / f"{tower.name}-{graph.sha256[:16]}.plan"
 
 
 def _require(succeeded: bool, action: str) -> None:

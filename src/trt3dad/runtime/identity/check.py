@@ -1,5 +1,6 @@
 """Holds a part's appearance against the good parts'."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trt3dad.errors import EngineError
@@ -9,6 +10,7 @@ from trt3dad.runtime.engines import export_command
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.identity.canonical import principal_rotation
+from trt3dad.runtime.identity.limit import wrong_distance
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import IdentitySettings
 from trt3dad.runtime.identity.views import Appearance, describe_views
@@ -25,6 +27,16 @@ class IdentityReference:
     fingerprint: str
     """Of the encoder's weights and preprocessing: features from another cannot be compared with these."""
     backbone: str
+    wrong_distance: float | None = None
+    """What most wrong objects score above."""
+
+    @classmethod
+    def fit(
+        cls, appearances: Sequence[Appearance], encoder: Encoder, settings: IdentitySettings
+    ) -> "IdentityReference":
+        model = IdentityModel.from_appearances(appearances, settings)
+        wrong = wrong_distance(model, encoder.cohort)
+        return cls(model.features, model.dark_shares, encoder.fingerprint, encoder.backbone, wrong)
 
 
 def appearance_of(part: Part, encoder: Encoder, R_template_part: Array | None = None) -> Appearance:

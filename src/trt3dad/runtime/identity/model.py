@@ -40,6 +40,15 @@ class IdentityModel:
             return float(distances.sum())
         return float(_AGGREGATES[self.settings.aggregate](distances) / weights.sum())
 
+    def held_out_distances(self) -> list[float]:
+        """Of each reference from the others."""
+        count, distances = len(self.features), []
+        for row in range(count if count > 1 else 0):
+            others = IdentityModel(np.delete(self.features, row, 0), np.delete(self.dark_shares, row, 0), self.settings)
+            distance = others.distance(Appearance(self.features[row], self.dark_shares[row]))
+            distances.append(distance * (count / (count - 1) if self.settings.aggregate == "sum" else 1))
+        return distances
+
     def _view_distances(self, features: Array) -> Array:
         gaps = self.features - features
         if self.settings.metric == "manhattan":

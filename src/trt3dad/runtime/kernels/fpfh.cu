@@ -45,7 +45,7 @@ INLINE Ints folded_bin(Floats sine) { return truncated(lesser(root(magnitude(sin
 INLINE void count_bin(Ints* words, Ints bin, Mask counted) {
   Ints one = counted ? ints(1) << (bin & 3) * 8 : ints(0);
 #pragma unroll
-  for (int word = 0; word < 3; ++word) words[word] = bin >> 2 == word ? words[word] + one : words[word];
+  for (int word = 0; word < 3; ++word) words[word] += bin >> 2 == word ? one : ints(0);
 }
 
 // Each point's own histograms (SPFH), as counts.

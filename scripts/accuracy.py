@@ -24,7 +24,7 @@ from trt3dad.bench.names import chosen_names
 from trt3dad.bench.progress import progress_bar
 from trt3dad.bench.tables import Table, percent
 from trt3dad.errors import BankError
-from trt3dad.io.meshes import read_mesh
+from trt3dad.io.scans import read_mesh
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import DepthFrame

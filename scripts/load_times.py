@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import tifffile
 import trimesh
+from PIL import Image
 from pypcd4 import pypcd4
 
 from trt3dad.bench.tables import Table
 from trt3dad.io.scans import read_scan
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.camera import OrthographicCamera
 
 POINTS, GROWTH = 500_000, 10
 
@@ -63,6 +65,29 @@ FORMATS: dict[str, tuple[Callable[[Path, Array], object], str, Callable[[Path], 
 }
 
 
+def save_heights(path: Path, rows: int) -> None:
+    """2,000 counts a profile."""
+    heights = np.random.default_rng(0).normal(20_000, 30, (rows, 2000)).astype(np.uint16)
+    if path.suffix == ".csv":
+        np.savetxt(path, heights / 1000, "%.3f", ",")
+    elif path.suffix == ".npy":
+        np.save(path, heights)
+    else:
+        Image.fromarray(heights).save(path)
+
+
+HEIGHT_FORMATS: dict[str, tuple[str, Callable[[Path], object]]] = {
+    "heights.png": ("Pillow", lambda path: np.asarray(Image.open(path))),
+    "heights.tiff": ("tifffile", tifffile.imread),
+    "heights.npy": ("numpy.load", np.load),
+    "heights.csv": ("numpy.loadtxt", lambda path: np.loadtxt(path, delimiter=",")),
+}
+
+
+def read(path: Path) -> object:
+    return read_scan(path, OrthographicCamera(x_step_mm=0.1, y_step_mm=0.1, z_step_mm=0.001))
+
+
 def least_ms(load: Callable[[Path], object], path: Path, repeats: int) -> float:
     """Of CPU time, since every reader uses one core."""
     times_s = []
@@ -75,31 +100,42 @@ def least_ms(load: Callable[[Path], object], path: Path, repeats: int) -> float:
 
 def peak_bytes(path: Path) -> int:
     tracemalloc.start()
-    read_scan(path)
+    read(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
 
 
+def compare(small: Path, large: Path, library: str, load: Callable[[Path], object]) -> list[str]:
+    ours_ms, theirs_ms = least_ms(read, small, 7), least_ms(load, small, 7)
+    ratios = (
+        ours_ms / theirs_ms,
+        least_ms(read, large, 2) / ours_ms,
+        least_ms(load, large, 2) / theirs_ms if load is not load_plain_text else None,
+        peak_bytes(large) / peak_bytes(small),
+    )
+    large.unlink()
+    cells = [f"{ratio:.2f}×" if ratio else "–" for ratio in ratios]
+    return [small.name, f"{ours_ms:.1f}", library, f"{theirs_ms:.1f}", *cells]
+
+
 def main() -> None:
-    points, rows = np.random.default_rng(0).normal(size=(GROWTH * POINTS, 3)).round(3).astype(np.float32), []
+    points = np.random.default_rng(0).normal(size=(GROWTH * POINTS, 3)).round(3).astype(np.float32)
+    clouds, height_maps = [], []
     with tempfile.TemporaryDirectory() as scratch:
         for name, (save, library, load) in FORMATS.items():
             small, large = Path(scratch, name), Path(scratch, f"large {name}")
             save(small, points[:POINTS])
             save(large, points)
-            ours_ms, theirs_ms = least_ms(read_scan, small, 7), least_ms(load, small, 7)
-            ratios = (
-                ours_ms / theirs_ms,
-                least_ms(read_scan, large, 2) / ours_ms,
-                least_ms(load, large, 2) / theirs_ms if load is not load_plain_text else None,
-                peak_bytes(large) / peak_bytes(small),
-            )
-            cells = [f"{ratio:.2f}×" if ratio else "–" for ratio in ratios]
-            rows.append([name, f"{ours_ms:.1f}", library, f"{theirs_ms:.1f}", *cells])
-            large.unlink()
+            clouds.append(compare(small, large, library, load))
+        for name, (library, load) in HEIGHT_FORMATS.items():
+            small, large = Path(scratch, name), Path(scratch, f"large {name}")
+            save_heights(small, 4000)
+            save_heights(large, 8000)
+            height_maps.append(compare(small, large, library, load))
     header = ["File", "ms", "Library", "Its ms", "Ratio", "Time growth", "Its growth", "Memory growth"]
-    print(Table(f"Reading {POINTS:,} points, and {GROWTH} times as many", header, rows).markdown())
+    print(Table(f"Reading {POINTS:,} points, and {GROWTH} times as many", header, clouds).markdown())
+    print(Table("Reading a height map of 2,000 by 4,000, and one twice as long", header, height_maps).markdown())
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from trt3dad.io.cameras import read_camera
     from trt3dad.io.scans import read_scan
     from trt3dad.runtime.bank import Bank
-    from trt3dad.runtime.camera import Camera, OrthographicCamera
+    from trt3dad.runtime.camera import Camera, OrthographicCamera, PointMapCamera
     from trt3dad.runtime.detector import Detector
     from trt3dad.runtime.result import Result
     from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud
@@ -23,6 +23,7 @@ __all__ = [
     "HeightMap",
     "OrthographicCamera",
     "PointCloud",
+    "PointMapCamera",
     "Result",
     "Settings",
     "Trt3dadError",
@@ -42,6 +43,7 @@ _MODULES = {
     "HeightMap": "runtime.scan",
     "OrthographicCamera": "runtime.camera",
     "PointCloud": "runtime.scan",
+    "PointMapCamera": "runtime.camera",
     "Result": "runtime.result",
     "Settings": "runtime.settings",
     "Trt3dadError": "errors",

@@ -11,7 +11,7 @@ from trt3dad.bench.accuracy.layouts import Reading, find_parts
 from trt3dad.bench.accuracy.trial_tables import pose_errors_mm, verdicts_table
 from trt3dad.bench.accuracy.trials import Trial, run_trial
 from trt3dad.cli import app
-from trt3dad.io.meshes import read_mesh
+from trt3dad.io.scans import read_mesh
 from trt3dad.runtime.result import Result
 from trt3dad.sim.catalogue import draw_part
 from trt3dad.sim.poses import moved

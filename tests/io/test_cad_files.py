@@ -3,8 +3,7 @@ import pytest
 import trimesh
 
 from trt3dad.errors import ScanError
-from trt3dad.io.meshes import read_mesh
-from trt3dad.io.scans import decode_scan
+from trt3dad.io.scans import decode_scan, read_mesh
 
 
 def step_tetrahedron(unit):

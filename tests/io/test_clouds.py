@@ -145,7 +145,7 @@ def test_arrays_of_any_type_and_arrangement(dtype, arrange):
         ("a.ply", b"", "is empty"),
         ("a.ply", writers.text(POINTS), "not a PLY"),
         ("a.ply", ply_header(1).replace(b" z", b" w") + b"1 2 3\n", "one x, y and z"),
-        ("a.las", b"LASF", "extension"),
+        ("a.zdf", b"LASF", "extension"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

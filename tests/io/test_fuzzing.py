@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from tests.io.test_depth import CAMERA, DEPTH_FILES, OPEN3D, OURS, ROS, SCALE
+from tests.io.test_images import HEIGHT_FILES, POINT_FILES, PROFILER
+from tests.io.test_matrices import MATRIX_FILES
 from tests.io.writers import CLOUD_WRITERS, MESH_FILES
 from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.io import scans
@@ -18,6 +20,7 @@ from trt3dad.io.cameras import read_camera
 ROUNDS = int(os.environ.get("TRT3DAD_FUZZ_ROUNDS", "60"))
 POINTS = np.random.default_rng(0).normal(size=(12, 3)).round(3)
 FILES = {f"cloud {name}": write(POINTS) for name, write in CLOUD_WRITERS.items()} | MESH_FILES | DEPTH_FILES
+LIBRARY_FILES = {f"height {name}": write for name, write in HEIGHT_FILES.items()} | POINT_FILES
 TOKENS = [b"", b"0", b"-1", b"4294967295", b"9" * 30, b"1e999", b"nan", b"list", b"\n", b'"', b",", b"[", b"\xff" * 4]
 
 
@@ -37,15 +40,19 @@ def damaged(data, rng):
     return data
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", [*FILES, *MATRIX_FILES, *LIBRARY_FILES])
 def test_damaged_scans(name, monkeypatch):
     monkeypatch.setattr(scans, "MESH_SAMPLES", 50)
     rng, refused = random.Random(name), 0
+    data, camera = (
+        FILES.get(name) or MATRIX_FILES.get(name) or LIBRARY_FILES[name](),
+        CAMERA if name in FILES else PROFILER,
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         for _ in range(ROUNDS):
             try:
-                assert len(scans.decode_scan(damaged(FILES[name], rng), name, CAMERA)) > 0
+                assert len(scans.decode_scan(damaged(data, rng), name, camera)) > 0
             except ScanError as error:
                 assert str(error).startswith(f"{name}: ")
                 assert not isinstance(error.__cause__.__cause__, MemoryError)

@@ -5,8 +5,8 @@ import pytest
 
 from tests.io.writers import BOX, MESH_FILES, ply_header
 from trt3dad.errors import ScanError
-from trt3dad.io.meshes import Mesh, read_mesh
-from trt3dad.io.scans import decode_scan
+from trt3dad.io.meshes import Mesh
+from trt3dad.io.scans import decode_scan, read_mesh
 
 HOUSE = np.array([[0, 0, 0], [2, 0, 0], [2, 2, 0], [0, 2, 0], [1, 3, 0]], float)
 HOUSE_TRIANGLES = HOUSE[[[0, 1, 2], [0, 2, 3], [3, 2, 4]]]

@@ -106,7 +106,7 @@ def test_a_header_may_declare_the_unit(header, unit, z):
         ("5\n1 2 3\n", "declares 5 points and ends after 1"),
         ("x,y,z\n", "no rows"),
         ("\n \n", "is empty"),
-        ("1 " * 5000, "lines of over"),
+        ("a " * 5000, "lines of over"),
     ],
     ids=lambda value: value[:24],
 )

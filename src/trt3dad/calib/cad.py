@@ -7,8 +7,7 @@ import numpy as np
 
 from trt3dad.calib.groups import TEMPLATE_POINTS
 from trt3dad.errors import BankError, ScanError
-from trt3dad.io.meshes import read_mesh
-from trt3dad.io.scans import printable
+from trt3dad.io.scans import printable, read_mesh
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.geometry.grid import bulk_size
 from trt3dad.runtime.scan import MM_PER_UNIT, Unit

@@ -9,7 +9,7 @@ from trt3dad.cli.options import CameraFile, Json
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A point cloud, mesh or depth image.")],
+    file: Annotated[Path, typer.Argument(help="A point cloud, mesh, depth image or height map.")],
     camera: CameraFile = None,
     json: Json = False,
 ) -> None:
@@ -30,9 +30,12 @@ def command(
     rows["dropped"] = f"{info.dropped_points:,} without data"
     if info.kind == "point cloud":
         rows["dropped"] += f"; inspection also drops {info.zero_points:,} at (0, 0, 0)"
+        rows["dropped"] += f", {info.coded_points:,} with a no-data code" * bool(info.coded_points)
         rows["dropped"] += f" and {info.duplicate_points:,} duplicates"
     for axis, low, high in zip("xyz", info.bbox_min or (), info.bbox_max or (), strict=False):
         rows[axis] = f"{low:.10g} to {high:.10g} ({high - low:.5g}{unit} across)"
+    if info.steps:
+        rows["steps"] = f"{info.steps[0]:.5g} by {info.steps[1]:.5g}{unit}, on an even x-y grid"
     if info.spacing:
         rows["spacing"] = f"{info.spacing:.3g}{unit}"
     rows["unit"] = info.unit or "not declared by the file; calib takes it from --unit"

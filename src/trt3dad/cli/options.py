@@ -17,7 +17,7 @@ UnitName = Literal["m", "mm", "inch"]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 Preset = Annotated[Literal["default", "paper"], typer.Option(help="'paper' is each method as published.")]
 CameraFile = Annotated[
-    Path | None, typer.Option("--camera", metavar="FILE", help="Intrinsics and depth scale for depth images.")
+    Path | None, typer.Option("--camera", metavar="FILE", help="A depth camera's intrinsics, or a height map's steps.")
 ]
 
 

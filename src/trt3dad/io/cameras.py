@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.formats.reading import MAX_HEADER_BYTES, as_text
-from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera, PointMapCamera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.scan import MAX_POINTS
 
@@ -39,9 +39,9 @@ def read_camera(path: Path | str, depth_scale: float | None = None) -> AnyCamera
     needed = "width, height, fx, fy, cx, cy, depth_scale"
     try:
         entries = _read_entries(Path(path))
-        if entries.get("projection") == "orthographic" or "x_step_mm" in entries:
+        if entries.get("projection") in ("orthographic", "point_map") or "x_step_mm" in entries:
             needed = "x_step_mm, y_step_mm, z_step_mm"
-            return _to_orthographic(entries)
+            return _to_steps(entries)
         if depth_scale is not None:
             entries["depth_scale"] = depth_scale
         return _to_camera(entries)
@@ -58,9 +58,9 @@ def read_camera(path: Path | str, depth_scale: float | None = None) -> AnyCamera
 
 def write_camera(path: Path | str, camera: AnyCamera) -> None:
     fields = camera.model_dump(exclude_defaults=True)
-    if isinstance(camera, OrthographicCamera):
+    if not isinstance(camera, Camera):
         fields = {"projection": camera.projection, **fields}
-    check_output(Path(path), FileKind("a camera file", rb'\A\{[^{}]*"fx"'))
+    check_output(Path(path), FileKind("a camera file", rb'\A\{[^{}]*"(fx|x_step_mm)"'))
     with replacing(Path(path)) as scratch:
         scratch.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
@@ -99,8 +99,10 @@ def _read_entries(path: Path) -> dict[str, Any]:
     return {**document, **nested} if isinstance(nested, dict) else document
 
 
-def _to_orthographic(entries: dict[str, Any]) -> OrthographicCamera:
+def _to_steps(entries: dict[str, Any]) -> OrthographicCamera | PointMapCamera:
     values = {key: value for key, value in entries.items() if str(value).lower() not in ("null", "nan")}
+    if values.get("projection") == "point_map":
+        return PointMapCamera.model_validate(values)
     if "sensor_side" in values:
         values["sensor_side"] = int(values["sensor_side"])
     return OrthographicCamera.model_validate(values)
@@ -120,7 +122,7 @@ def _to_camera(entries: dict[str, Any]) -> Camera:
     if "depth_scale" not in values:
         raise ValueError(
             'it does not say what unit depths are in; add "depth_scale" to it, in metres per count '
-            "(0.001 for millimetres, 0.0001 for a RealSense D405, 1 for metres)"
+            "(0.001 for millimetres, as in every 16-bit image from ROS, or 1 for metres)"
         )
     camera = Camera.model_validate(values)
     if camera.width * camera.height > MAX_POINTS:

@@ -6,11 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from trt3dad.io.formats import DepthImage
+from trt3dad.io.formats import UnscaledImage
 from trt3dad.io.meshes import Mesh
 from trt3dad.io.scans import naming, printable, read_stored, to_scan
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import AnyCamera
+from trt3dad.runtime.gridded import find_grid
+from trt3dad.runtime.resampling import without_codes
 from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Unit
 
 _SPACING_PROBES = 256
@@ -23,7 +25,9 @@ class ScanInfo(BaseModel):
     unit: Unit | None = None
     """Of the box and the spacing, where the file or the camera declares one."""
     grid: tuple[int, int] | None = None
-    """Width and height, for depth frames and organised clouds."""
+    """Width and height, for images and organised clouds."""
+    steps: tuple[float, float] | None = None
+    """Along x and y, for height maps and for clouds that are grids."""
     faces: int = 0
     points: int
     """Finite points or vertices as stored, or pixels with a depth."""
@@ -31,6 +35,8 @@ class ScanInfo(BaseModel):
     """NaN and infinite points, or pixels without a depth."""
     zero_points: int = 0
     """Of `points`, those at (0, 0, 0), which a cloud's inspection takes for no data."""
+    coded_points: int = 0
+    """Of `points`, those whose z is a no-data code."""
     duplicate_points: int = 0
     bbox_min: list[float] | None = None
     bbox_max: list[float] | None = None
@@ -40,16 +46,20 @@ class ScanInfo(BaseModel):
 
 def describe_file(path: Path, camera: AnyCamera | None = None) -> ScanInfo:
     stored = read_stored(path)
-    if isinstance(stored, DepthImage):
+    if isinstance(stored, UnscaledImage):
         with naming(path):
             stored = to_scan(stored, camera)
     info = ScanInfo(source=printable(path), format=path.suffix[1:].upper(), kind="point cloud", points=0)
     if isinstance(stored, Mesh):
         info.kind, info.faces, points = "mesh", len(stored.faces), stored.vertices
     elif isinstance(stored, PointCloud):
-        info.unit, points = stored.unit, stored.points
+        info.unit, points, cleaned = stored.unit, stored.points, without_codes(stored)
+        info.coded_points = int(np.isnan(cleaned.points[..., 2]).sum() - np.isnan(points[..., 2]).sum())
+        if grid := find_grid(PointCloud(cleaned.points), "mm", 1):
+            info.steps = grid.height_map.camera.x_step_mm, grid.height_map.camera.y_step_mm
     elif isinstance(stored, HeightMap):
         info.kind, info.unit, points = "height map", "mm", stored.points_mm().reshape(*stored.heights.shape, 3)
+        info.steps = stored.camera.x_step_mm, stored.camera.y_step_mm
     else:
         info.kind, info.unit, points = "depth frame", "m", _frame_points_m(stored)
     if points.ndim == 3:
@@ -61,6 +71,8 @@ def describe_file(path: Path, camera: AnyCamera | None = None) -> ScanInfo:
         return info
     info.bbox_min, info.bbox_max = finite.min(axis=0).tolist(), finite.max(axis=0).tolist()
     info.zero_points = int((~finite.any(axis=1)).sum())
+    if info.kind == "height map":  # its steps say as much, without a sort
+        return info
     with np.errstate(all="ignore"):
         distinct = _distinct_along_longest_axis(finite)
         info.duplicate_points, info.spacing = len(finite) - len(distinct), _spacing(distinct)

@@ -1,7 +1,6 @@
 """Triangle meshes, and points drawn from their surface."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -47,12 +46,3 @@ def triangulate(corners: Array, sizes: Array) -> Array:
     first = np.repeat(np.cumsum(sizes) - sizes, triangles)
     turn = np.arange(len(first)) - np.repeat(np.cumsum(triangles) - triangles, triangles)
     return np.stack([corners[first], corners[first + turn + 1], corners[first + turn + 2]], axis=1).astype(np.int64)
-
-
-def read_mesh(path: Path | str) -> Mesh:
-    from trt3dad.io.scans import read_stored
-
-    stored = read_stored(path)
-    if not isinstance(stored, Mesh):
-        raise ScanError(f"{path}: it has no faces; give a STEP, STL, GLB, 3MF, OBJ, OFF or PLY mesh")
-    return stored

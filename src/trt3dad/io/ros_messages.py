@@ -42,6 +42,7 @@ def frame_from_message(
     depth = _grid(image, pixel_type.str[1:], 0, pixel_type.itemsize).astype(pixel_type)
     if isinstance(camera, OrthographicCamera):
         return HeightMap(depth, camera)
+    camera = camera if isinstance(camera, Camera) else None
     return DepthFrame(
         depth, camera or _camera(info, "rect" in topic, depth_scale or _METRES_PER_COUNT.get(image.encoding))
     )

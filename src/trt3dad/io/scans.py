@@ -13,22 +13,31 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from trt3dad.errors import ScanError, Trt3dadError
-from trt3dad.io.formats import DepthImage, NotAScanError, Stored
-from trt3dad.io.formats.reading import MAX_FILE_BYTES, bytes_left, check_count
+from trt3dad.io.formats import NotAScanError, Stored, UnscaledImage
+from trt3dad.io.formats.reading import MAX_FILE_BYTES, bytes_left, check_count, native_floats
 from trt3dad.io.meshes import Mesh
-from trt3dad.runtime.camera import AnyCamera, OrthographicCamera
-from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera, PointMapCamera
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, as_scan
 
 READERS = {
     **{f".{name}": name for name in ("ply", "pcd", "stl", "obj", "off", "npy", "npz", "png", "tiff")},
+    **{".exr": "exr", ".pfm": "pfm", ".e57": "e57", ".las": "las"},
     ".tif": "tiff",
     **{".glb": "glb", ".3mf": "threemf", ".step": "step", ".stp": "step"},
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts", ".csv", ".tsv", ".txt"), "table"),
 }
 """Each extension's module in `formats`, imported when first used."""
+_UNREAD = (
+    ".laz .bmp .pgm .jp2 .raw .bin .dat .mat .h5 .hdf5 .ptx .ptg .fls .rcs .rcp .zdf .praw .pmrc .rec .gprec "
+    ".sur .srf .x3p .bcrf .tmd .om3 .vk4 .vk6 .vk7 .vtk .vtp .drc .gltf .wrl .fbx .igs .iges .dxf .g3d"
+)
+SCAN_SUFFIXES = {*READERS, *_UNREAD.split()}
+"""Also those of files that may be scans and have no reader, which must not be passed over in silence."""
 MESH_SAMPLES = 100_000
 _ALSO_OTHER_FILES = (".png", ".tif", ".tiff", ".csv", ".tsv", ".txt")
 _NEAREST_PLAUSIBLE_MM = 10.0
+_MOST_CODES = 8
 
 
 class ScanListing(NamedTuple):
@@ -37,7 +46,7 @@ class ScanListing(NamedTuple):
 
 
 def read_scan(path: Path | str, camera: AnyCamera | None = None) -> Scan:
-    """Every point of a scan file, as stored. A depth image needs `camera`; a mesh is sampled."""
+    """Every point of a scan file, as stored. An image that states no steps needs `camera`; a mesh is sampled."""
     stored = read_stored(path)
     with naming(path):
         return to_scan(stored, camera)
@@ -56,6 +65,13 @@ def encode_scan(scan: Scan) -> bytes:
     return write(scan)
 
 
+def read_mesh(path: Path | str) -> Mesh:
+    stored = read_stored(path)
+    if not isinstance(stored, Mesh):
+        raise ScanError(f"{path}: it has no faces; give a STEP, STL, GLB, 3MF, OBJ, OFF or PLY mesh")
+    return stored
+
+
 def read_stored(path: Path | str) -> Stored:
     with naming(path), _open(Path(path)) as file:
         return _read(file, path)
@@ -65,8 +81,8 @@ def to_scan(stored: Stored, camera: AnyCamera | None) -> Scan:
     if isinstance(stored, Mesh) and len(stored.faces):
         count = max(MESH_SAMPLES, len(stored.faces) // 2)  # a scanned mesh has two faces for each measured point
         return PointCloud(stored.sample(count, np.random.default_rng(0))[0], stored.unit)
-    if isinstance(stored, DepthImage):
-        return _depth_frame(stored, camera)
+    if isinstance(stored, UnscaledImage):
+        return _scaled(stored.counts, camera)
     if isinstance(stored, Mesh) or not len(stored):
         raise ScanError("it is empty: it holds no points; export it again")
     return stored
@@ -75,8 +91,13 @@ def to_scan(stored: Stored, camera: AnyCamera | None) -> Scan:
 def is_scan_file(path: Path) -> bool:
     """False only for what is plainly something else. A damaged scan is a scan, so that it gets reported."""
     suffix = path.suffix.lower()
-    if suffix not in READERS or path.name.startswith(("._", "~$")) or path.is_dir():  # macOS's and Excel's side files
+    if (
+        suffix not in SCAN_SUFFIXES or path.name.startswith(("._", "~$")) or path.is_dir()
+    ):  # macOS's and Excel's side files
         return False
+    if suffix not in READERS:  # unless it lies beside its export, as a sensor's own file or a photograph does
+        exports = (path.with_suffix(spelling) for known in READERS for spelling in (known, known.upper()))
+        return not any(export.is_file() and is_scan_file(export) for export in exports)
     if suffix in _ALSO_OTHER_FILES:
         try:
             with _open(path) as file:
@@ -114,8 +135,11 @@ def _open(path: Path) -> IO[bytes]:
 def _reader(name: Path | str) -> ModuleType:
     suffix = Path(name).suffix.lower()
     if suffix not in READERS:
-        raise ScanError(f"its extension is not that of a scan; save it as one of {' '.join(READERS)}")
-    return import_module(f"trt3dad.io.formats.{READERS[suffix]}")
+        raise ScanError(f"trt3dad reads no scans with this extension; save it as one of {' '.join(READERS)}")
+    try:
+        return import_module(f"trt3dad.io.formats.{READERS[suffix]}")
+    except Trt3dadError as error:  # a missing extra stops this file, not the others
+        raise ScanError(str(error)) from error
 
 
 def _read(file: IO[bytes], name: Path | str) -> Stored:
@@ -134,15 +158,35 @@ def _read(file: IO[bytes], name: Path | str) -> Stored:
     return stored
 
 
-def _depth_frame(image: DepthImage, camera: AnyCamera | None) -> DepthFrame | HeightMap:
+def _scaled(counts: Array, camera: AnyCamera | None) -> Scan:
+    if counts.ndim == 3:
+        if isinstance(camera, PointMapCamera):
+            return as_scan(counts, camera)
+        if counts.dtype.kind == "i":  # whole millimetres, as some cameras give
+            return PointCloud(native_floats(counts))
+        raise ScanError(
+            "it has three channels of 16-bit counts; if it is a point map, with 65535 for no data, give its scales "
+            'and offsets in a --camera file with "projection": "point_map"'
+        )
     if isinstance(camera, OrthographicCamera):
-        return HeightMap(image.depth, camera)
-    if camera is None:
-        raise ScanError("a depth image needs its intrinsics and depth scale; give --camera FILE")
-    frame = DepthFrame(image.depth, camera)
-    if image.depth.dtype.kind == "f":
+        return HeightMap(counts, camera)
+    if isinstance(camera, Camera):
+        return _depth_frame(counts, camera)
+    raise ScanError(
+        "it is an image or matrix of heights or depths; give --camera FILE, with a height map's steps "
+        "(x_step_mm, y_step_mm, z_step_mm) or a depth camera's intrinsics and depth scale"
+    )
+
+
+def _depth_frame(depth: Array, camera: Camera) -> DepthFrame:
+    frame = DepthFrame(depth, camera)
+    if depth.dtype.kind != "u" and len(np.unique(depth.flat[:: depth.size // 1000 + 1].clip(max=0))) > _MOST_CODES:
+        raise ScanError(
+            'it has negative depths; if they are heights, give a camera file with "projection": "orthographic"'
+        )
+    if depth.dtype.kind == "f":
         # Float images are mostly in metres, even from a camera whose 16-bit images are not.
-        farthest = float(image.depth.max(initial=0, where=frame.valid()))
+        farthest = float(depth.max(initial=0, where=frame.valid()))
         if 0 < farthest * frame.mm_per_count < _NEAREST_PLAUSIBLE_MM:
             raise ScanError(
                 f"its depths reach {farthest:.3g}, which depth_scale {camera.depth_scale:g} makes "

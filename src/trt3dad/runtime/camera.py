@@ -82,23 +82,19 @@ class Camera(BaseModel):
         return np.where(settled, x, np.nan), np.where(settled, y, np.nan)
 
 
-class OrthographicCamera(BaseModel):
-    """A height map's steps. Pixel (row, column) lies at (column, row, count) * steps + offsets."""
+class _Steps(BaseModel):
+    """A coordinate is a count times its step, plus its offset."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    projection: Literal["orthographic"] = "orthographic"
     x_step_mm: float
     y_step_mm: float
-    """Negative where rows run towards -y. The wrong sign mirrors the part, which matters beside a drawing."""
     z_step_mm: float
     x_offset_mm: float = 0.0
     y_offset_mm: float = 0.0
     z_offset_mm: float = 0.0
     no_data: float | None = None
     """The count that marks a pixel without a measurement, if it is none of the usual codes."""
-    sensor_side: Literal[1, -1] = 1
-    """1 if the sensor is far up +z, so that z is a height, and -1 if z is a distance from it."""
 
     @field_validator("x_step_mm", "y_step_mm", "z_step_mm")
     @classmethod
@@ -106,6 +102,20 @@ class OrthographicCamera(BaseModel):
         if not 1e-9 <= abs(step_mm) <= 1e6:
             raise ValueError("a step lies between 1e-9 and 1e6 mm")
         return step_mm
+
+
+class PointMapCamera(_Steps):
+    """The scales and offsets of an image that holds x, y and z as counts, as GenICam's Coord3D_ABC16 does."""
+
+    projection: Literal["point_map"]
+
+
+class OrthographicCamera(_Steps):
+    """A height map's steps: x counts its columns, and y its rows. A negative step mirrors the part."""
+
+    projection: Literal["orthographic"] = "orthographic"
+    sensor_side: Literal[1, -1] = 1
+    """1 if the sensor is far up +z, so that z is a height, and -1 if z is a distance from it."""
 
     @property
     def cell_mm(self) -> float:
@@ -122,7 +132,7 @@ class OrthographicCamera(BaseModel):
         return np.asarray((points_mm[:, :2] - (self.x_offset_mm, self.y_offset_mm)) / (self.x_step_mm, self.y_step_mm))
 
 
-AnyCamera: TypeAlias = Camera | OrthographicCamera
+AnyCamera: TypeAlias = Camera | OrthographicCamera | PointMapCamera
 
 
 @lru_cache(maxsize=4)

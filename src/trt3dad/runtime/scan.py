@@ -7,7 +7,7 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
+from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera, PointMapCamera
 from trt3dad.runtime.no_data import is_measured
 
 Unit: TypeAlias = Literal["m", "mm", "inch"]
@@ -106,7 +106,7 @@ class HeightMap:
     camera: OrthographicCamera
 
     def __post_init__(self) -> None:
-        if self.heights.ndim != 2 or self.heights.dtype.kind not in "fiu":
+        if self.heights.ndim != 2 or not self.heights.size or self.heights.dtype.kind not in "fiu":
             raise ScanError(f"a height map has one number a pixel, not {self.heights.dtype} {self.heights.shape}")
         _check_size(len(self))
 
@@ -151,9 +151,19 @@ def as_scan(data: Scan | Array, camera: AnyCamera | None = None) -> Scan:
     if isinstance(data, Scan):
         return data
     array = np.asarray(data)
+    if isinstance(camera, PointMapCamera):
+        is_counts = array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype.kind in "iu"
+        return _scaled_points(array[..., :3], camera) if is_counts else PointCloud(array)
     if array.ndim == 2 and array.shape[1] != 3 and camera is not None:
         return DepthFrame(array, camera) if isinstance(camera, Camera) else HeightMap(array, camera)
     return PointCloud(array)
+
+
+def _scaled_points(counts: Array, camera: PointMapCamera) -> PointCloud:
+    points_mm = counts * np.array([camera.x_step_mm, camera.y_step_mm, camera.z_step_mm], np.float32)
+    points_mm += np.array([camera.x_offset_mm, camera.y_offset_mm, camera.z_offset_mm], np.float32)
+    points_mm[~is_measured(counts[..., 2], camera.no_data)] = np.nan
+    return PointCloud(points_mm, "mm")
 
 
 def image_shape(scan: Scan) -> tuple[int, ...]:

@@ -15,8 +15,7 @@ from PIL import Image
 from trt3dad.bench.accuracy.cases import Case, Part
 from trt3dad.errors import Trt3dadError, needs_extra
 from trt3dad.io.cameras import read_camera
-from trt3dad.io.meshes import read_mesh
-from trt3dad.io.scans import is_scan_file, read_scan
+from trt3dad.io.scans import is_scan_file, read_mesh, read_scan
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import PointCloud

@@ -8,15 +8,18 @@ from trt3dad.io.meshes import Mesh
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.scan import Scan
 
+MAX_CHANNELS = 16
+"""x, y and z, then normals, colours and labels. A longer axis is an image's side."""
+
 
 @dataclass(frozen=True)
-class DepthImage:
-    """Depths that still need a camera."""
+class UnscaledImage:
+    """Counts that still need a camera file: depths or heights as (H, W), or a point map as (H, W, 3)."""
 
-    depth: Array
+    counts: Array
 
 
-Stored: TypeAlias = Scan | Mesh | DepthImage
+Stored: TypeAlias = Scan | Mesh | UnscaledImage
 
 
 class NotAScanError(ScanError):

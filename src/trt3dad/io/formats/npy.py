@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from trt3dad.errors import ScanError
-from trt3dad.io.formats import DepthImage, Stored
+from trt3dad.io.formats import MAX_CHANNELS, Stored, UnscaledImage
 from trt3dad.io.formats.reading import (
     MAX_FILE_BYTES,
     bytes_left,
@@ -18,8 +18,6 @@ from trt3dad.io.formats.reading import (
 )
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.scan import PointCloud
-
-_MAX_CHANNELS = 16  # x, y and z, then normals, colours and labels; a longer axis is an image's side
 
 
 def read(file: IO[bytes]) -> Stored:
@@ -50,18 +48,20 @@ def interpret(array: Array) -> Stored:
     if array.ndim > 2:
         array = array.squeeze() if array.size > 3 else array.reshape(-1, 3)
     if array.ndim in (2, 3) and (channel_axis := _channel_axis(array.shape)) is not None:
-        return PointCloud(native_floats(np.moveaxis(array, channel_axis, -1)[..., :3]))
-    if array.ndim == 2 and min(array.shape) > _MAX_CHANNELS:
+        points = np.moveaxis(array, channel_axis, -1)[..., :3]
+        is_point_map = points.ndim == 3 and points.dtype.kind in "iu" and points.dtype.itemsize == 2
+        return depth_image(points) if is_point_map else PointCloud(native_floats(points))
+    if array.ndim == 2 and min(array.shape) > MAX_CHANNELS:
         return depth_image(array)
     if not array.size:
         return PointCloud(np.empty((0, 3)))
-    raise ScanError(f"its shape is {array.shape}; save points as (N, 3) or (H, W, 3), or depths as (H, W)")
+    raise ScanError(f"its shape is {array.shape}; save points as (N, 3) or (H, W, 3), or depths or heights as (H, W)")
 
 
-def depth_image(depth: Array) -> DepthImage:
+def depth_image(depth: Array) -> UnscaledImage:
     counts = depth.dtype.kind in "iu" and depth.dtype.itemsize in (2, 4)
-    return DepthImage(np.ascontiguousarray(depth, depth.dtype.newbyteorder("=")) if counts else native_floats(depth))
+    return UnscaledImage(np.ascontiguousarray(depth, depth.dtype.newbyteorder("=")) if counts else native_floats(depth))
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
-    return next((axis for axis in (-1, 0) if len(shape) > 1 and 3 <= shape[axis] <= _MAX_CHANNELS), None)
+    return next((axis for axis in (-1, 0) if len(shape) > 1 and 3 <= shape[axis] <= MAX_CHANNELS), None)

@@ -61,7 +61,7 @@ def as_text(file: IO[bytes]) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding, errors="replace")
 
 
-def load_columns(lines: Iterable[str], columns: Sequence[int], **options: Any) -> Array:
+def load_columns(lines: Iterable[str], columns: Sequence[int] | None, **options: Any) -> Array:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about blank rows
         return np.loadtxt(lines, usecols=columns, ndmin=2, comments=None, **options)

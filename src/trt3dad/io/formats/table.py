@@ -1,4 +1,4 @@
-"""XYZ, ASC, PTS, CSV and TXT: a point on each line."""
+"""XYZ, ASC, PTS, CSV and TXT: a point on each line, unless the file is a matrix."""
 
 import io
 import re
@@ -12,8 +12,11 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.io.formats import Stored
+from trt3dad.io.formats.cells import MM_PER_HEADER_UNIT, SUMMARY, is_comment, parse, split
+from trt3dad.io.formats.matrix import read_matrix
+from trt3dad.io.formats.matrix_layout import find_matrix
 from trt3dad.io.formats.reading import as_text, bytes_left, check_count, cut_short, load_columns
-from trt3dad.io.formats.table_layout import MM_PER_HEADER_UNIT, NO_DATA, Layout, find_layout, is_comment, split
+from trt3dad.io.formats.table_layout import Layout, find_layout
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.scan import MAX_POINTS, PointCloud
 
@@ -21,18 +24,20 @@ _SAMPLE_LINES = 400
 _MAX_LINE_CHARACTERS = 4096
 _NONZERO = re.compile(r"[1-9]\d*")
 _BLOCK_CHARACTERS = 1 << 20
-_SUMMARY = re.compile(r"[\s,;\"]*((grand |sub)?totals?|sum|mean|average|median|min|max|std)\b", re.IGNORECASE)
-_PLAIN_DIGITS = str.maketrans("−dD", "-ee", " '\u2019\xa0\u202f")
 
 
-def probe(file: IO[bytes]) -> Layout:
-    return _sample(as_text(file))[1]
+def probe(file: IO[bytes]) -> None:
+    text = as_text(file)
+    if not find_matrix(text):
+        _sample(text)
 
 
 def read(file: IO[bytes]) -> Stored:
     _check_line_count(file)
     has_summary = _ends_in_summary(file)
     text = as_text(file)
+    if matrix := find_matrix(text):
+        return read_matrix(text, matrix)
     preamble, layout = _sample(text)
     points, declared = None if has_summary else _read_regular(text, layout), 0
     if points is None:
@@ -61,11 +66,12 @@ def _ends_in_summary(file: IO[bytes]) -> bool:
     file.seek(max(bytes_left(file) - 1024, 0))
     tail = file.read().replace(b"\0", b"").decode("latin-1")
     file.seek(0)
-    return any(map(_SUMMARY.match, tail.splitlines()))
+    return any(map(SUMMARY.match, tail.splitlines()))
 
 
 def _sample(text: io.TextIOWrapper) -> tuple[list[str], Layout]:
     """The lines before the first point, and the layout."""
+    text.seek(0)
     lines = iter(lambda: text.readline(_MAX_LINE_CHARACTERS), "")
     top = list(islice(lines, _SAMPLE_LINES))
     if any(len(line) == _MAX_LINE_CHARACTERS for line in top):
@@ -100,13 +106,13 @@ def _read_irregular(text: io.TextIOWrapper, layout: Layout, preamble: list[str])
     text.seek(0)
     for number, line in islice(enumerate(text, 1), layout.first_row, None):
         cells = split(line, layout.delimiter)
-        if not any(cells) or is_comment(line) or _SUMMARY.match(line):
+        if not any(cells) or is_comment(line) or SUMMARY.match(line):
             continue
         if len(cells) == 1 and cells[0].isdecimal():
             declared += int(cells[0])
             continue
         try:
-            point = [_parse(cells[column], layout.decimal_mark) for column in layout.columns]
+            point = [parse(cells[column], layout.decimal_mark) for column in layout.columns]
         except (ValueError, IndexError):
             shown = line.strip()[:60]
             error = ScanError(f"line {number:,} is cut short or not a point: '{shown}'; mend it or export it again")
@@ -120,17 +126,3 @@ def _read_irregular(text: io.TextIOWrapper, layout: Layout, preamble: list[str])
             raise footer
         values.extend(point)
     return np.array(values).reshape(-1, len(layout.columns)), declared
-
-
-def _parse(cell: str, decimal_mark: str) -> float:
-    grouping = "." if decimal_mark == "," else ","
-    try:
-        if grouping in cell and not re.fullmatch(
-            rf"\D?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+([{decimal_mark}]\d*)?", cell
-        ):
-            raise ValueError(cell)
-        return float(cell.translate(_PLAIN_DIGITS).replace(grouping, "").replace(",", "."))
-    except ValueError:
-        if NO_DATA.fullmatch(cell):
-            return np.nan
-        raise

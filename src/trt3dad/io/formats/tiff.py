@@ -1,4 +1,4 @@
-"""TIFF: depth in one channel, or x, y and z in three. Through tifffile, and Pillow for the codecs that it lacks."""
+"""TIFF: depths or heights in one channel, or x, y and z in three. Through tifffile, and Pillow for some codecs."""
 
 import logging
 from typing import IO
@@ -27,8 +27,8 @@ def probe(file: IO[bytes]) -> tifffile.TiffPageSeries:
             raise ScanError("it is damaged: its list of pages does not end; export it again")
         pages.add(page.offset)
     series = tiff.series[0]
-    if series.dtype.itemsize == 1 or (series.dtype.kind == "u" and series.keyframe.samplesperpixel > 1):
-        raise NotAScanError("it is a colour or 8-bit picture; save depth as 16-bit or float, and xyz as float")
+    if series.dtype.itemsize == 1:
+        raise NotAScanError("it is an 8-bit picture; save depths, heights or points as 16-bit or float")
     return series
 
 
@@ -46,5 +46,5 @@ def read(file: IO[bytes]) -> Stored:
         file.seek(0)
         array = np.array(TiffImageFile(file))
     else:
-        raise ScanError("its compression needs another package: pip install imagecodecs, or save it uncompressed")
+        raise ScanError("its compression needs imagecodecs; run pip install '.[formats]', or save it uncompressed")
     return depth_image(array) if array.ndim == 2 else interpret(array)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trt3dad.errors import ScanError, Trt3dadError
-from trt3dad.io.scans import READERS, is_scan_file, read_scan
+from trt3dad.io.scans import READERS, SCAN_SUFFIXES, is_scan_file, read_scan
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.serve.sources.base import POLL_S, Frame
 
@@ -57,7 +57,9 @@ class WatchedFolder:
         except OSError as error:
             raise Trt3dadError(f"{self._path} cannot be listed: {error.strerror}") from error
         # rsync and editors write under a hidden name, and rename when they have finished.
-        scans = (p for p in paths if self._is_file or (p.suffix.lower() in READERS and not p.name.startswith(".")))
+        scans = (
+            p for p in paths if self._is_file or (p.suffix.lower() in SCAN_SUFFIXES and not p.name.startswith("."))
+        )
         present = {path: version for path in scans if (version := _version(path))}
         self._done = {path: done for path, done in self._done.items() if path in present}
         new = {path: version for path, version in present.items() if self._done.get(path) != version[:2]}

@@ -6,6 +6,7 @@ from trt3dad.bench.speed.kernel_costs import COSTS
 from trt3dad.bench.speed.workload import Workload
 from trt3dad.cli import app
 from trt3dad.runtime.devices.signatures import signatures
+from trt3dad.runtime.geometry.frames import apply
 
 
 def tables(engines, sections):
@@ -47,3 +48,16 @@ def test_the_surface_baseline_ranks_another_part_above_its_own():
     assert baseline.prototypes.shape == (100, 99)
     assert baseline.score(ridged) > 1.5 * baseline.score(again)
     assert np.linalg.norm(np.diff(plate, axis=0), axis=1).mean() < 0.05
+
+
+def test_the_assembled_baseline_finds_the_pose_and_a_dent():
+    pytest.importorskip("open3d", exc_type=ImportError)
+    pytest.importorskip("small_gicp")
+    from trt3dad.bench.speed.assembled import AssembledBaseline, Registration
+
+    workload = Workload("housing", (20_000,), 1, seed=0)
+    references = workload.clouds("references", 20_000, 4)
+    good, dented = (workload.clouds(name, 20_000, 1)[0] for name in ("good", "dented"))
+    register = Registration(references[0])
+    baseline = AssembledBaseline(register, [apply(register(points), points) for points in references])
+    assert baseline.score(dented) > 1.5 * baseline.score(good)

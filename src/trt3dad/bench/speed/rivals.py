@@ -1,4 +1,4 @@
-"""Each paper on its authors' libraries, and trt3dad, on the same scans in one run."""
+"""Each paper on its authors' libraries, an assembled deviation map, and trt3dad, on the same scans in one run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,12 @@ import numpy as np
 
 from trt3dad.bench.accuracy.metrics import auroc
 from trt3dad.bench.identity_baseline import IdentityBaseline
+from trt3dad.bench.speed.assembled import AssembledBaseline, Registration
 from trt3dad.bench.speed.surface_baseline import SurfaceBaseline, in_spatial_order, pooled_features
 from trt3dad.bench.speed.workload import REFERENCES, Workload, ms, timed
 from trt3dad.bench.tables import Table, percent
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.settings import Settings
 
 _BASELINE_MARGIN = 1.1
@@ -74,9 +76,13 @@ def side_by_side(workload: Workload) -> Iterator[Table]:
         good = np.maximum(surface.good, identity.good[:few])
         both = Run(surface.time_ms + identity.time_ms, good, surface.dented, identity.wrong, surface.good)
 
+        assembled = _assembled_baseline(scans)
+
         rows = [
-            both.row("Both baselines"),
+            both.row("Both papers' baselines"),
             whole.row("**trt3dad**: pose and all three checks", both),
+            assembled.row("Assembled: Open3D RANSAC, small_gicp, k-d tree"),
+            whole.row("**trt3dad**, against that", assembled),
             surface.row("Surface baseline: Open3D, k-d tree, torch"),
             paper_surface.row("trt3dad, the paper's surface check", surface),
             identity.row("Identity baseline: torch, open_clip"),
@@ -101,6 +107,15 @@ def _surface_baseline(scans: Scans) -> tuple[Run, float]:
     held_out = [SurfaceBaseline(features[:n] + features[n + 1 :]).distance(one) for n, one in enumerate(features)]
     scores, time_ms = timed(SurfaceBaseline(features).score, map(in_spatial_order, scans.tested))
     return scans.run(time_ms, [score / max(held_out) / _BASELINE_MARGIN for score in scores]), features_ms
+
+
+def _assembled_baseline(scans: Scans) -> Run:
+    references = [in_spatial_order(points) for points in scans.references]
+    register = Registration(references[0])
+    placed = [apply(register(points), points) for points in references]
+    held_out = [AssembledBaseline(register, placed[:n] + placed[n + 1 :]).distance(one) for n, one in enumerate(placed)]
+    scores, time_ms = timed(AssembledBaseline(register, placed).score, map(in_spatial_order, scans.tested))
+    return scans.run(time_ms, [score / max(held_out) / _BASELINE_MARGIN for score in scores])
 
 
 class _RemembersReferences(IdentityBaseline):

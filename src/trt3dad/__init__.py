@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trt3dad.runtime.bank import Bank
     from trt3dad.runtime.camera import Camera, OrthographicCamera, PointMapCamera
     from trt3dad.runtime.detector import Detector
+    from trt3dad.runtime.each_part import inspect_each_part
     from trt3dad.runtime.result import Result
     from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud
     from trt3dad.runtime.settings import Settings
@@ -29,6 +30,7 @@ __all__ = [
     "Trt3dadError",
     "add_scans",
     "calibrate",
+    "inspect_each_part",
     "read_camera",
     "read_scan",
     "reset_limits",
@@ -49,6 +51,7 @@ _MODULES = {
     "Trt3dadError": "errors",
     "add_scans": "calib.calibrate",
     "calibrate": "calib.calibrate",
+    "inspect_each_part": "runtime.each_part",
     "read_camera": "io.cameras",
     "read_scan": "io.scans",
     "reset_limits": "calib.calibrate",

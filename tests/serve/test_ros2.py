@@ -26,7 +26,7 @@ def test_a_published_cloud_arrives(monkeypatch):
     threading.Thread(target=rclpy.spin, args=[node], daemon=True).start()
     frames = open_source("ros2:/trt3dad_test/points").frames()
     try:
-        assert [cloud.points.tolist() for cloud in itertools.islice(frames, 3)] == [points.tolist()] * 3
+        assert [cloud.points.tolist() for cloud in itertools.islice(filter(None, frames), 3)] == [points.tolist()] * 3
     finally:
         frames.close()
         rclpy.shutdown()

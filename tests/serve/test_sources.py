@@ -1,3 +1,4 @@
+import json
 import os
 import struct
 import time
@@ -6,8 +7,10 @@ from types import SimpleNamespace as Message
 import numpy as np
 import pytest
 
+from tests.io.writers import png
 from tests.serve.harness import running, until, upload
 from trt3dad.errors import ScanError, Trt3dadError
+from trt3dad.io.cameras import read_camera
 from trt3dad.io.recordings import read_recording
 from trt3dad.io.ros_messages import cloud_from_message, frame_from_message
 from trt3dad.io.scans import encode_scan
@@ -38,11 +41,12 @@ def test_public_recordings(data, name, counts, realtime):
     assert [measured(scan) for scan in scans_of(data / "recordings" / name, realtime=realtime)] == counts
 
 
-def test_the_realsense_sdk_and_the_bag_reader_agree(data):
+@pytest.mark.parametrize(("name", "medians_mm"), [("realsense.bag", [1471, 1478]), ("realsense.db3", [200] * 5)])
+def test_the_realsense_sdk_and_the_bag_reader_agree(data, name, medians_mm):
     pytest.importorskip("rosbags"), pytest.importorskip("pyrealsense2")
-    path = data / "recordings/realsense.bag"
+    path = data / "recordings" / name
     played, read = scans_of(f"realsense:{path}"), scans_of(path)
-    assert [round(np.nanmedian(scan.points_mm()[:, 2])) for scan in played] == [1471, 1478]
+    assert [round(np.nanmedian(scan.points_mm()[:, 2])) for scan in played] == medians_mm
     for by_sdk, by_reader in zip(played, read, strict=True):
         assert by_sdk.camera == by_reader.camera
         assert (by_sdk.depth == by_reader.depth).all()
@@ -110,9 +114,40 @@ def test_depth_images_take_their_unit_from_the_standard_or_ask():
     image = Message(height=1, width=2, step=4, encoding="16UC1", is_bigendian=0, data=struct.pack("<3H", 700, 800, 9))
     frame = frame_from_message("/depth/image_rect_raw", image, info, None)
     assert (frame.points_mm()[:, 2].tolist(), frame.camera.fx) == ([700, 800], 8)
+    assert frame_from_message("/direct/corrected_depth", image, info, None).camera.fx == 9
     image.encoding = "mono16"
     with pytest.raises(ScanError, match="depth_scale"):
         frame_from_message("/depth", image, info, None)
+
+
+def test_binning_and_a_region_of_interest_keep_each_pixels_ray(tmp_path):
+    k, roi = [600, 0, 320, 0, 610, 240, 0, 0, 1], {"x_offset": 100, "y_offset": 60, "width": 9, "height": 6}
+    fields = {"width": 640, "height": 480, "k": k, "binning_x": 2, "binning_y": 3}
+    info = Message(**fields, d=[], p=[0] * 12, distortion_model="", roi=Message(**roi))
+    image = Message(height=2, width=4, step=8, encoding="16UC1", is_bigendian=0, data=struct.pack("<8H", *[1000] * 8))
+    frame = frame_from_message("/depth/image_raw", image, info, None)
+    np.testing.assert_allclose(frame.points_mm()[-1], [(106 - 320) / 0.6, (63 - 240) / 0.61, 1000], rtol=1e-6)
+    (tmp_path / "info.yaml").write_text(json.dumps({**fields, "roi": roi, "depth_scale": 0.001}))
+    assert read_camera(tmp_path / "info.yaml") == frame.camera
+
+
+def test_compressed_float_depths_are_inverse_depths():
+    info = Message(width=2, height=1, d=[], k=[9, 0, 1, 0, 9, 1, 0, 0, 1], p=[0] * 12, distortion_model="")
+    data = struct.pack("<iff", 0, 10100, -1009) + png(np.array([[0, 19191]], np.uint16))
+    image = Message(format="32FC1; compressedDepth png", data=data)
+    np.testing.assert_allclose(frame_from_message("/d/compressedDepth", image, info, None).depth, [[0, 0.5]])
+    image.data = data[:-20]
+    with pytest.raises(ScanError, match="damaged"):
+        frame_from_message("/d/compressedDepth", image, info, None)
+
+
+def test_a_missing_realsense_is_named_at_once(monkeypatch):
+    rs = pytest.importorskip("pyrealsense2")
+    monkeypatch.setattr(rs, "context", lambda: Message(query_devices=list))
+    with pytest.raises(Trt3dadError, match="no RealSense is attached"):
+        scans_of("realsense@15")
+    with pytest.raises(Trt3dadError, match="no frame rate"):
+        open_source("realsense:1234@fast")
 
 
 def test_a_folder_gives_what_is_there_then_what_arrives(bank, frames, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.formats.reading import MAX_HEADER_BYTES, as_text
+from trt3dad.io.ros_messages import ROI_FIELDS, binned_window
 from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera, PointMapCamera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.scan import MAX_POINTS
@@ -127,6 +128,9 @@ def _to_camera(entries: dict[str, Any]) -> Camera:
     camera = Camera.model_validate(values)
     if camera.width * camera.height > MAX_POINTS:
         raise ValueError(f"{camera.width}x{camera.height} is over the limit of {MAX_POINTS:,} pixels")
+    roi = entries["roi"] if isinstance(entries.get("roi"), dict) else {}
+    window = [int(roi.get(key, 0)) for key in ROI_FIELDS]
+    camera = binned_window(camera, window, int(entries.get("binning_x", 0)), int(entries.get("binning_y", 0)))
     if camera.depth_scale <= 1:
         return camera
     if "device_name" in entries and "matrix" in entries:  # Open3D's recorder writes counts per metre

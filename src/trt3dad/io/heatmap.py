@@ -1,16 +1,18 @@
 """The picture of a result: the part, shaded and coloured by score, with its defects ringed."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from trt3dad.io.relief import Relief, cloud_relief, frame_relief
+from trt3dad.io.relief import Relief, cloud_relief, image_relief
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.result import Result
-from trt3dad.runtime.scan import DepthFrame, HeightMap, Scan, Unit
+from trt3dad.runtime.result import PartResult, Result
+from trt3dad.runtime.scan import PointCloud, Scan, Unit
 
 # Cool up to the limit and warm beyond it, with a step between: the two read apart with any colour vision.
 _STOPS = {
@@ -29,7 +31,7 @@ _RAMP = [np.interp(np.linspace(0, _TOP_SCORE, _STEPS + 1), list(_STOPS), rgb) fo
 _PALETTE = np.vstack([np.transpose(_RAMP), _NOT_JUDGED]).astype(np.uint8)
 _BACKGROUND, _TEXT, _FAINT_TEXT = (16, 19, 25), (236, 239, 244), (150, 158, 172)
 _VERDICT_COLOURS = {"pass": (52, 199, 128), "reject": (250, 88, 76), "empty": _NOT_JUDGED, "invalid": (255, 176, 48)}
-_MAX_MARKS = 5
+_MAX_LABELS = 8
 _BAR = 3.2  # the height of the title and of the legend, in ems
 
 
@@ -47,9 +49,20 @@ class _Ring(NamedTuple):
     label: str
 
 
-def render_heatmap(scan: Scan, result: Result, unit: Unit, size: tuple[int, int] = (960, 720)) -> Image.Image:
-    """Colours are fixed to the limit, so pictures of different scans compare. `unit` is the bank's."""
-    em = max(round(min(size[0] / 56, size[1] / 40)), 9)
+def render_heatmap(
+    scan: Scan,
+    result: Result,
+    unit: Unit,
+    size: tuple[int, int] = (960, 720),
+    *,
+    sensor_side: int | None = None,
+    parts: Sequence[PartResult] = (),
+) -> Image.Image:
+    """Colours are fixed to the limit, so pictures of different scans compare.
+
+    `unit` and `sensor_side` are the bank's scene's. `parts` are numbered, where the scan holds several.
+    """
+    em = min(max(round(min(size[0] / 56, size[1] / 40)), 9), 20)
     top = round(_BAR * em)
     view_size = (size[0], max(size[1] - 2 * top, 1))
     scores, aspect = point_scores(scan, result), view_size[0] / view_size[1]
@@ -57,14 +70,16 @@ def render_heatmap(scan: Scan, result: Result, unit: Unit, size: tuple[int, int]
     with np.errstate(all="ignore"):
         marks = _marks(scan, result, scores, unit)
         marks_mm = np.array([mark.center_mm for mark in marks]).reshape(-1, 3)
-        if isinstance(scan, DepthFrame):
-            relief = frame_relief(scan, scores, marks_mm, aspect)
-        elif isinstance(scan, HeightMap):
-            relief = cloud_relief(scan.points_mm(), 1.0, scores, marks_mm, aspect)
+        if isinstance(scan, PointCloud):
+            side = sensor_side or (-1 if parts else None)
+            relief = cloud_relief(scan.points.reshape(-1, 3), scan.mm_per_unit(unit), scores, marks_mm, aspect, side)
         else:
-            relief = cloud_relief(scan.points.reshape(-1, 3), scan.mm_per_unit(unit), scores, marks_mm, aspect)
+            relief = image_relief(scan, scores, marks_mm, aspect, max(size[0] // 2, 500))
         if relief:
-            view = _paint(relief, view_size)
+            # Scores within the limit would look like a pass on a part that failed as a whole, as by matching no pose.
+            shows_why = result.verdict == "pass" or marks or parts
+            view = _paint(relief if shows_why else replace(relief, scores=relief.scores * np.nan), view_size)
+            _draw_numbers(view, relief, parts, em)
             _draw_rings(view, _place_rings(view_size, relief, marks, em), em)
             picture.paste(view, (0, top))
             _draw_scale(picture, relief.mm_per_width / size[0], em)
@@ -86,7 +101,7 @@ def score_colours(scores: Array) -> Array:
 
 def _marks(scan: Scan, result: Result, scores: Array, unit: Unit) -> list[_Mark]:
     marks = []
-    for defect in result.defects[:_MAX_MARKS]:
+    for defect in result.defects:
         amount = f"{defect.area_mm2:,.0f} sq mm" if defect.kind == "missing" else f"{abs(defect.depth_mm):.2f} mm"
         marks.append(_Mark(np.array(defect.center_mm), math.sqrt(defect.area_mm2 / math.pi), f"{defect.kind} {amount}"))
     if marks or result.verdict != "reject" or not (scores > 1).any():
@@ -105,17 +120,30 @@ def _paint(relief: Relief, size: tuple[int, int]) -> Image.Image:
 
 
 def _place_rings(size: tuple[int, int], relief: Relief, marks: list[_Mark], em: int) -> list[_Ring]:
-    """A mark whose ring would cross an earlier one gets none."""
+    """A mark whose ring would cross an earlier one gets no label."""
     (width, height), rings = size, list[_Ring]()
     for mark in marks:
         across, down, in_sight = relief.locate(mark.center_mm)
         x, y = across * width, down * height
         radius = min(1.3 * mark.radius_mm / relief.mm_per_width * width + 0.9 * em, height / 3)
         apart = all(math.dist((x, y), ring[:2]) > ring.radius + radius for ring in rings)
-        if 0 <= x <= width and 0 <= y <= height and apart:
-            style = (_TEXT, mark.label) if in_sight else (_FAINT_TEXT, f"{mark.label}, far side")
-            rings.append(_Ring(round(x), round(y), round(radius), *style))
+        if 0 <= x <= width and 0 <= y <= height:
+            colour, label = (_TEXT, mark.label) if in_sight else (_FAINT_TEXT, f"{mark.label}, far side")
+            rings.append(_Ring(round(x), round(y), round(radius), colour, label * (apart and len(rings) < _MAX_LABELS)))
     return rings
+
+
+def _draw_numbers(view: Image.Image, relief: Relief, parts: Sequence[PartResult], em: int) -> None:
+    """Each part's number, in its verdict's colour, at its left."""
+    draw, font = ImageDraw.Draw(view), _font(em)
+    for part in parts:
+        across, down, _ = relief.locate(np.array(part.center_mm))
+        half = font.getlength(str(part.part)) / 2 + 0.4 * em
+        x, y = max((across - part.size_mm[0] / 2 / relief.mm_per_width) * view.width, half), down * view.height
+        draw.rounded_rectangle(
+            (x - half, y - 0.7 * em, x + half, y + 0.7 * em), em // 3, _VERDICT_COLOURS[part.verdict]
+        )
+        draw.text((x, y), str(part.part), _BACKGROUND, font, "mm")
 
 
 def _draw_rings(view: Image.Image, rings: list[_Ring], em: int) -> None:
@@ -125,7 +153,7 @@ def _draw_rings(view: Image.Image, rings: list[_Ring], em: int) -> None:
             view.paste(colour, (ring.x - mask.width // 2, ring.y - mask.height // 2), mask)
     draw, font = ImageDraw.Draw(view), _font(em)
     placed: list[tuple[float, float, float]] = []
-    for ring in rings:
+    for ring in (ring for ring in rings if ring.label):
         half = font.getlength(ring.label) / 2 + 0.5 * em
         x = min(max(ring.x, half), view.width - half)
         for y in (ring.y + side * (ring.radius + gap * em) for gap in (1.2, 3.0, -1.2) for side in (-1, 1)):

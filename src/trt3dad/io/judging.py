@@ -8,29 +8,38 @@ from trt3dad.errors import ScanError
 from trt3dad.io.scans import printable, read_scan
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.detector import Detector
-from trt3dad.runtime.result import Result
+from trt3dad.runtime.each_part import inspect_each_part
+from trt3dad.runtime.result import PartResult, Result
 from trt3dad.runtime.scan import Scan
 
 
 def inspect_files(
-    detector: Detector, files: Sequence[Path], camera: AnyCamera | None = None, maps_folder: Path | None = None
+    detector: Detector,
+    files: Sequence[Path],
+    camera: AnyCamera | None = None,
+    maps_folder: Path | None = None,
+    each_part: bool = False,
 ) -> Iterator[Result]:
-    """One result for each file, in order. `camera` replaces the bank's. An unreadable file is `invalid`."""
+    """One result for each file or part, in order. `camera` replaces the bank's. An unreadable file is `invalid`."""
+    scene, wants_maps = detector.bank.scene, maps_folder is not None
     if maps_folder is not None:
         from trt3dad.io import maps  # Pillow is not needed for a verdict
 
         stems = maps.choose_stems(maps_folder, files)
     for index, scan in enumerate(read_ahead(files, camera or detector.bank.camera)):
-        source = printable(files[index])
+        source, parts = printable(files[index]), list[PartResult]()
         if isinstance(scan, ScanError):
             result = Result(source=source, verdict="invalid", reason=str(scan))
             if maps_folder is not None:
                 maps.remove_maps(maps_folder, stems[index])
         else:
-            result = detector.inspect(scan, source=source, maps=maps_folder is not None)
+            if each_part:
+                parts, result = inspect_each_part(detector, scan, source=source, maps=wants_maps)
+            else:
+                result = detector.inspect(scan, source=source, maps=wants_maps)
             if maps_folder is not None:
-                maps.write_maps(maps_folder, stems[index], scan, result, detector.bank.settings.unit)
-        yield result
+                maps.write_maps(maps_folder, stems[index], scan, result, scene.unit, scene.sensor_side, parts)
+        yield from parts or (result,)
 
 
 def read_ahead(files: Sequence[Path], camera: AnyCamera | None) -> Iterator[Scan | ScanError]:

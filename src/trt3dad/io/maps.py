@@ -13,27 +13,44 @@ from trt3dad.errors import Trt3dadError
 from trt3dad.io.heatmap import point_scores, render_heatmap, score_colours
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.files import FileKind, check_output, replacing
-from trt3dad.runtime.result import Result
+from trt3dad.runtime.resampling import without_codes
+from trt3dad.runtime.result import PartResult, Result
 from trt3dad.runtime.scan import MM_PER_UNIT, PointCloud, Scan, Unit
 
 # Its comment tells our earlier maps, which may be replaced, from a user's own files, which may not.
 _PLY_START = b"ply\nformat binary_little_endian 1.0\ncomment trt3dad heat map: score is 1 at the limit\n"
 _MAP_FILE = FileKind("a map", rb"\A" + _PLY_START)
 _MAX_STEM_BYTES = 240
+_SIZE, _TRAY_SIZE = (960, 720), (1920, 1440)
 
 
-def write_maps(folder: Path, stem: str, scan: Scan, result: Result, unit: Unit) -> None:
+def write_maps(
+    folder: Path,
+    stem: str,
+    scan: Scan,
+    result: Result,
+    unit: Unit,
+    sensor_side: int | None = None,
+    parts: Sequence[PartResult] = (),
+) -> None:
     """`<stem>.npy` has a score for every input point. `<stem>.ply` has the points with data, in the same order."""
     ply, npy, png = _replaceable_paths(folder, stem)
     scores = point_scores(scan, result)
-    points = scan.points.reshape(-1, 3) if isinstance(scan, PointCloud) else scan.points_mm() / MM_PER_UNIT[unit]
+    if isinstance(scan, PointCloud):
+        scan = without_codes(scan)
+        points = scan.points.reshape(-1, 3)
+    else:
+        points = scan.points_mm() / MM_PER_UNIT[unit]
     has_data = np.isfinite(points).all(axis=1) & points.any(axis=1)
     with _writing(ply) as scratch:
         scratch.write_bytes(_coloured_ply(points[has_data], scores[has_data]))
     with _writing(npy) as scratch, scratch.open("wb") as file:
         np.save(file, scores)
     with _writing(png) as scratch:
-        render_heatmap(scan, result, unit).save(scratch, "PNG", compress_level=3)
+        picture = render_heatmap(
+            scan, result, unit, _TRAY_SIZE if len(parts) > 4 else _SIZE, sensor_side=sensor_side, parts=parts
+        )
+        picture.save(scratch, "PNG", compress_level=3)
 
 
 def remove_maps(folder: Path, stem: str) -> None:

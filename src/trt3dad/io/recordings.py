@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt3dad.errors import ScanError, Trt3dadError, needs_extra
-from trt3dad.io.ros_messages import IMAGE, POINT_CLOUD, camera_info_topic, cloud_from_message, frame_from_message
+from trt3dad.io.ros_messages import IMAGE, POINT_CLOUD, camera_info_topics, scan_from_message
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
 
@@ -32,18 +32,11 @@ def read_recording(path: Path, topic: str | None = None, camera: AnyCamera | Non
     try:
         with (_open_mcap if path.suffix.lower() == ".mcap" else _open_bag)(path) as bag:
             topic = _choose_topic(path, bag.types, topic)
-            info = _first(bag, camera_info_topic(topic))
-            unit = _first(bag, "/".join(topic.split("/")[:3]) + "/option/Depth Units/value")
-            depth_scale = None if unit is None else float(f"{unit.data:.6g}")  # undoes its rounding to float32
+            info, depth_scale = _first(bag, camera_info_topics(topic)), _depth_scale(bag, topic)
             for time_ns, message in bag.messages(topic):
                 scan: Scan | ScanError
                 try:
-                    is_cloud = bag.types[topic] == POINT_CLOUD
-                    scan = (
-                        cloud_from_message(message)
-                        if is_cloud
-                        else frame_from_message(topic, message, info, camera, depth_scale)
-                    )
+                    scan = scan_from_message(topic, bag.types[topic], message, info, camera, depth_scale)
                 except ScanError as error:
                     scan = error
                 yield Recorded(time_ns / 1e9, scan)
@@ -57,20 +50,30 @@ def read_recording(path: Path, topic: str | None = None, camera: AnyCamera | Non
 
 
 def _choose_topic(path: Path, types: dict[str, str], wanted: str | None) -> str:
-    usable = sorted(topic for topic, kind in types.items() if kind in (POINT_CLOUD, IMAGE))
+    usable = sorted(
+        topic for topic, kind in types.items() if kind in (POINT_CLOUD, IMAGE) or topic.endswith("/compressedDepth")
+    )
     if wanted is None:
         matching = [topic for topic in usable if types[topic] == POINT_CLOUD or "depth" in topic.lower()] or usable
+        matching = [topic for topic in matching if topic.rpartition("/")[0] not in matching]  # raw before compressed
     else:
         matching = [topic for topic in usable if topic.lstrip("/") == wanted.lstrip("/")]
     if len(matching) == 1:
         return matching[0]
     if not usable:
-        raise Trt3dadError(f"{path} has no PointCloud2 or Image topic")
+        raise Trt3dadError(f"{path} has no PointCloud2, Image or compressedDepth topic")
     raise Trt3dadError(f"choose a topic of {path} with --topic: {', '.join(matching or usable)}")
 
 
-def _first(bag: _Bag, topic: str) -> Any:
-    return next((message for _, message in bag.messages(topic)), None) if topic in bag.types else None
+def _first(bag: _Bag, topics: list[str]) -> Any:
+    return next((message for topic in topics if topic in bag.types for _, message in bag.messages(topic)), None)
+
+
+def _depth_scale(bag: _Bag, topic: str) -> float | None:
+    """librealsense records its unit as an option of the sensor: a float32 in ROS 1, and text in ROS 2."""
+    sensor = "/".join(topic.split("/")[:3])
+    unit = _first(bag, [f"{sensor}/option/Depth{space}Units/value" for space in " _"])
+    return None if unit is None else float(f"{float(unit.data):.6g}")
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.scan import DepthFrame
+from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.scan import DepthFrame, HeightMap
 
 _MARGIN = 1.14
 _MAX_DRAWN_POINTS = 150_000
@@ -26,43 +27,53 @@ class Relief:
     """For a point in mm: how far across and down the image it is, from 0 to 1, and whether it is in sight."""
 
 
-def frame_relief(frame: DepthFrame, scores: Array, marks_mm: Array, aspect: float) -> Relief | None:
-    """The camera's own view, cropped to the judged pixels and the marked places."""
-    scores, valid, camera = scores.reshape(frame.depth.shape), frame.valid(), frame.camera
+def image_relief(
+    scan: DepthFrame | HeightMap, scores: Array, marks_mm: Array, aspect: float, most_cells: int
+) -> Relief | None:
+    """The sensor's own view, cropped to the judged pixels and the marked places."""
+    valid, camera = scan.valid(), scan.camera
+    scores = scores.reshape(valid.shape)
     judged = valid & ~np.isnan(scores)
     part = judged if judged.any() else valid
     if not part.any():
         return None
-    marks = np.nan_to_num(camera.project(marks_mm)).clip(0, (camera.width - 1, camera.height - 1))
-    columns, rows = (np.r_[np.flatnonzero(part.any(axis=axis)), marks[:, axis]] for axis in (0, 1))
-    width = max(np.ptp(columns), np.ptp(rows) * aspect, 32) * (_MARGIN if judged.any() else 1)
-    step = int(np.ceil(width / (1.25 * _MAX_CELLS)))
-    across = (columns.min() + columns.max() - width) // 2 + np.arange(0, int(width) + 1, step)
-    down = (rows.min() + rows.max() - width / aspect) // 2 + np.arange(0, int(width / aspect) + 1, step)
-    inside = ((down >= 0) & (down < camera.height))[:, None] & (across >= 0) & (across < camera.width)
+    # A pixel's sides, in units of the longer one.
+    pitch = np.ones(2) if isinstance(camera, Camera) else np.abs([camera.x_step_mm, camera.y_step_mm]) / camera.cell_mm
+    marks = np.nan_to_num(camera.project(marks_mm)).clip(0, np.subtract(valid.shape[::-1], 1))
+    xs, ys = (np.r_[np.flatnonzero(part.any(axis=axis)), marks[:, axis]] * pitch[axis] for axis in (0, 1))
+    width = max(np.ptp(xs), np.ptp(ys) * aspect, 32) * (_MARGIN if judged.any() else 1)
+    step = int(np.ceil(width / most_cells))
+    across = (xs.min() + xs.max() - width) // 2 + np.arange(0, int(width) + 1, step)
+    down = (ys.min() + ys.max() - width / aspect) // 2 + np.arange(0, int(width / aspect) + 1, step)
+    columns, rows = np.rint(across / pitch[0]).astype(int), np.rint(down / pitch[1]).astype(int)
+    inside = ((rows >= 0) & (rows < len(valid)))[:, None] & (columns >= 0) & (columns < valid.shape[1])
 
     def crop(image: Array) -> Array:
-        return np.asarray(image.take(down.astype(int), 0, mode="clip").take(across.astype(int), 1, mode="clip"))
+        return np.asarray(image.take(rows, 0, mode="clip").take(columns, 1, mode="clip"))
 
-    cover, depth = crop(valid) & inside, crop(frame.depth).astype(np.float32)
-    distance = float(np.median(frame.depth[part][::7]))
-    # In cells, which widen with distance.
-    height = np.where(cover, np.log(depth / distance) * (camera.fx / step), np.nan).astype(np.float32)
-    slopes = np.stack([_pixel_slope(height), _pixel_slope(height.T).T])
-    light = _light(*_blur(slopes, 1))
+    if isinstance(scan, DepthFrame):
+        distance = float(np.median(scan.depth[part][::7]))
+        cell_mm = distance * scan.mm_per_count * step / scan.camera.fx
+        depth = np.log(crop(scan.depth) / np.float32(distance)) * (scan.camera.fx / step)  # cells widen with distance
+    else:
+        cell_mm = scan.camera.cell_mm * step
+        depth = crop(scan.heights) * (-scan.camera.sensor_side * scan.camera.z_step_mm / cell_mm)
+    cover = crop(valid) & inside
+    depth = np.where(cover, depth, np.nan).astype(np.float32)
+    light = _light(*_blur(np.stack([_pixel_slope(depth), _pixel_slope(depth.T).T]), 1))
     light = np.where(crop(part), light, 0.45 * light)
 
     def locate(point_mm: Array) -> tuple[float, float, bool]:
-        column, row = camera.project(point_mm[None])[0]
-        return ((column - across[0]) / step + 0.5) / len(across), ((row - down[0]) / step + 0.5) / len(down), True
+        x, y = camera.project(point_mm[None])[0] * pitch
+        return ((x - across[0]) / step + 0.5) / len(across), ((y - down[0]) / step + 0.5) / len(down), True
 
-    cover_share = _blur(cover[None].astype(np.float32), 0.5)[0]
-    width_mm = distance * frame.mm_per_count * step * len(across) / camera.fx
-    return Relief(crop(scores), light, cover_share, width_mm, locate)
+    return Relief(crop(scores), light, _blur(cover[None].astype(np.float32), 0.5)[0], cell_mm * len(across), locate)
 
 
-def cloud_relief(points: Array, mm_per_unit: float, scores: Array, marks_mm: Array, aspect: float) -> Relief | None:
-    """A parallel view that shows the first marked place, or else the part's broad side."""
+def cloud_relief(
+    points: Array, mm_per_unit: float, scores: Array, marks_mm: Array, aspect: float, sensor_side: int | None
+) -> Relief | None:
+    """A parallel view: along z from the sensor's side if given, or else of the first marked place or the broad side."""
     if len(points) > _MAX_DRAWN_POINTS:
         kept = np.random.default_rng(0).integers(len(points), size=_MAX_DRAWN_POINTS)
         kept.sort()
@@ -76,7 +87,10 @@ def cloud_relief(points: Array, mm_per_unit: float, scores: Array, marks_mm: Arr
     sample = points[judged] if judged.any() else points
     sample = sample[np.random.default_rng(0).integers(len(sample), size=_VIEW_SAMPLE)].astype(np.float64) * mm_per_unit
     centre = np.median(sample, axis=0)
-    R_view_scan = _choose_view(sample - centre, marks_mm[:1] - centre, sensor=-centre)
+    if sensor_side is None:
+        R_view_scan = _choose_view(sample - centre, marks_mm[:1] - centre, sensor=-centre)
+    else:
+        R_view_scan = np.diag([1.0, -sensor_side, -sensor_side])
     framed = np.r_[sample - centre, marks_mm - centre] @ R_view_scan[:2].T
     low, high = np.quantile(framed, (0, 1) if judged.any() else (0.002, 0.998), axis=0)
     width_mm = max(high[0] - low[0], (high[1] - low[1]) * aspect, 1e-6) * _MARGIN

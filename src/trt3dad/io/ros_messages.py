@@ -1,26 +1,44 @@
 """ROS sensor messages as scans. The messages may come from rclpy or from a recording, in ROS 1 or ROS 2 spelling."""
 
+import io
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from trt3dad.errors import ScanError
+from trt3dad.io.formats import png
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera
-from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan
 
-POINT_CLOUD, IMAGE, CAMERA_INFO = (f"sensor_msgs/msg/{name}" for name in ("PointCloud2", "Image", "CameraInfo"))
+POINT_CLOUD, IMAGE, COMPRESSED_IMAGE, CAMERA_INFO = (
+    f"sensor_msgs/msg/{name}" for name in ("PointCloud2", "Image", "CompressedImage", "CameraInfo")
+)
+SCAN_TYPES = POINT_CLOUD, IMAGE, COMPRESSED_IMAGE
+ROI_FIELDS = "x_offset", "y_offset", "width", "height"
 _FIELD_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"], start=1))
 _PIXEL_TYPES = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 _LENSES = {"plumb_bob": "brown", "rational_polynomial": "brown", "Brown Conrady": "brown", "equidistant": "fisheye"}
+_RECTIFIED = re.compile(r"[/_]rect(ified)?([/_]|$)")
 _METRES_PER_COUNT = {"16UC1": 0.001, "32FC1": 1.0}  # REP 118; it gives mono16 no unit
 
 
-def camera_info_topic(image_topic: str) -> str:
-    """ROS publishes it beside the image; librealsense's recordings keep it under `info`."""
-    if image_topic.endswith("/image/data"):
-        return image_topic.removesuffix("/image/data") + "/info/camera_info"
-    return image_topic.rpartition("/")[0] + "/camera_info"
+def camera_info_topics(image_topic: str) -> list[str]:
+    """ROS publishes it beside the image. librealsense's ROS 1 recordings keep it under `info`."""
+    folder = image_topic.removesuffix("/compressedDepth").rpartition("/")[0]
+    return [f"{folder}/camera_info", folder.removesuffix("/image") + "/info/camera_info"]
+
+
+def scan_from_message(
+    topic: str, kind: str, message: Any, info: Any, camera: AnyCamera | None, depth_scale: float | None = None
+) -> Scan:
+    """`kind` is one of `SCAN_TYPES`."""
+    if kind == POINT_CLOUD:
+        return cloud_from_message(message)
+    return frame_from_message(topic, message, info, camera, depth_scale)
 
 
 def cloud_from_message(message: Any) -> PointCloud:
@@ -36,15 +54,50 @@ def frame_from_message(
     topic: str, image: Any, info: Any, camera: AnyCamera | None, depth_scale: float | None = None
 ) -> DepthFrame | HeightMap:
     """A `camera` that the user gave overrides the CameraInfo and the unit."""
+    encoding, depth = _pixels(image) if hasattr(image, "encoding") else _compressed_pixels(image)
+    if isinstance(camera, OrthographicCamera):
+        return HeightMap(depth, camera)
+    if isinstance(camera, Camera):
+        return DepthFrame(depth, camera)
+    camera = _camera(info, bool(_RECTIFIED.search(topic)), depth_scale or _METRES_PER_COUNT.get(encoding))
+    if depth.shape != (camera.height, camera.width):  # some drivers have already applied these to the sizes
+        window = [getattr(info.roi, name) for name in ROI_FIELDS]
+        camera = binned_window(camera, window, info.binning_x, info.binning_y)
+    return DepthFrame(depth, camera)
+
+
+def binned_window(camera: Camera, roi: Sequence[int], binning_x: int, binning_y: int) -> Camera:
+    """REP 104: a CameraInfo describes the whole sensor, of which the image is a binned window. Zeros mean neither."""
+    left, top, width, height = roi if any(roi[2:]) else (0, 0, camera.width, camera.height)
+    across, down = max(binning_x, 1), max(binning_y, 1)
+    return camera.cropped(
+        slice(top, top + height // down * down, down), slice(left, left + width // across * across, across)
+    )
+
+
+def _pixels(image: Any) -> tuple[str, Array]:
     if image.encoding not in _PIXEL_TYPES:
         raise ScanError(f"a depth image is 16UC1, mono16 or 32FC1, not {image.encoding}; choose the depth --topic")
     pixel_type = np.dtype(_PIXEL_TYPES[image.encoding])
-    depth = _grid(image, pixel_type.str[1:], 0, pixel_type.itemsize).astype(pixel_type)
-    if isinstance(camera, OrthographicCamera):
-        return HeightMap(depth, camera)
-    camera = camera if isinstance(camera, Camera) else None
-    return DepthFrame(
-        depth, camera or _camera(info, "rect" in topic, depth_scale or _METRES_PER_COUNT.get(image.encoding))
+    return image.encoding, _grid(image, pixel_type.str[1:], 0, pixel_type.itemsize).astype(pixel_type)
+
+
+def _compressed_pixels(image: Any) -> tuple[str, Array]:
+    """image_transport's compressedDepth: a header of 12 bytes, then a PNG of counts or of quantised inverse depths."""
+    encoding, data = image.format.partition(";")[0], bytes(image.data)
+    if encoding not in _PIXEL_TYPES or not data.startswith(b"\x89PNG", 12):
+        raise ScanError(
+            f"a compressed depth image is compressedDepth in PNG, not {image.format}; choose another --topic"
+        )
+    try:
+        counts = png.read(io.BytesIO(data[12:])).counts
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ScanError(f"the compressed depth image is damaged ({error}); record it again") from error
+    if encoding != "32FC1":
+        return encoding, counts
+    scale, offset = np.frombuffer(data, "<f4", 2, 4)
+    return encoding, np.divide(
+        scale, counts - offset, out=np.zeros(counts.shape, np.float32), where=counts > max(offset, 0)
     )
 
 

@@ -52,6 +52,13 @@ class Camera(BaseModel):
         x, y = self._distort(points[:, 0] / points[:, 2], points[:, 1] / points[:, 2])
         return np.stack([x * self.fx + self.cx, y * self.fy + self.cy], axis=-1)
 
+    def cropped(self, rows: slice, columns: slice) -> "Camera":
+        """The camera that sees a window of this one's image, or every n-th pixel of one."""
+        down, across = range(self.height)[rows], range(self.width)[columns]
+        lens = {"fx": self.fx / across.step, "fy": self.fy / down.step, "width": len(across), "height": len(down)}
+        lens |= {"cx": (self.cx - across.start) / across.step, "cy": (self.cy - down.start) / down.step}
+        return self.model_copy(update=lens)
+
     def _distort(self, x: Array, y: Array) -> tuple[Array, Array]:
         if self.lens == "fisheye":
             radius = np.maximum(np.hypot(x, y), 1e-12)

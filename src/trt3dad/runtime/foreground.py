@@ -15,6 +15,7 @@ SOLID_PIXELS = 5
 SOLID_CELL_POINTS = 3
 EDGE_PIXELS = 2
 _SURROUNDING_TILES = 3
+_MOST_OF_A_PART = 0.6  # over a half, so that a part which a shadow cuts in two stays one
 
 
 class Piece(NamedTuple):
@@ -23,6 +24,8 @@ class Piece(NamedTuple):
     scan: Scan
     rows: Array
     """Each of its points' index in that scan."""
+    standing: Array
+    """Which of its points are the part's."""
 
 
 class Foreground(ABC):
@@ -38,8 +41,8 @@ class Foreground(ABC):
         """The scan without the other blobs. Its background stays, since that is what shows through a hole."""
 
     @abstractmethod
-    def piece(self, blob: Blob) -> Piece:
-        """As `alone`, but only the blob's surroundings."""
+    def pieces(self, blob: Blob, part_points: float) -> list[Piece]:
+        """As `alone`, but only the blob's surroundings. An image's blob is split if several whole parts make it up."""
 
     @abstractmethod
     def is_cut(self, blob: Blob) -> bool:
@@ -86,17 +89,26 @@ class ImageForeground(Foreground):
             image[window][seen] = self._blank
         return _with_image(self._scan, image)
 
-    def piece(self, blob: Blob) -> Piece:
-        around = _surroundings(blob)
-        rows, columns = (
-            slice(tiles.start * TILE_PIXELS, min(tiles.stop * TILE_PIXELS, size))
-            for tiles, size in zip(around, self._image.shape, strict=True)
+    def pieces(self, blob: Blob, part_points: float) -> list[Piece]:
+        (rows, columns), seen = self._pixels(blob)
+        pixels = np.argwhere(seen)
+        parts = find_blobs(seen, 1, round(_MOST_OF_A_PART * part_points)) if blob.points > part_points else []
+        owners = _owners(pixels, parts, seen.shape) if len(parts) > 1 else np.zeros(len(pixels), int)
+        pixels += rows.start, columns.start
+        return [self._piece(pixels[owners == owner]) for owner in range(max(len(parts), 1))]
+
+    def _piece(self, pixels: Array) -> Piece:
+        margin = _SURROUNDING_TILES * TILE_PIXELS
+        first, last = (
+            np.maximum(pixels.min(axis=0) - margin, 0),
+            np.minimum(pixels.max(axis=0) + margin + 1, self._keep.shape),
         )
-        others = self._tiles(self._others(blob))[around].repeat(TILE_PIXELS, axis=0).repeat(TILE_PIXELS, axis=1)
-        image, keep = self._image[rows, columns].copy(), self._keep[rows, columns]
-        image[others[: len(keep), : keep.shape[1]] & keep] = self._blank
-        pixels = np.r_[rows][:, None] * self._image.shape[1] + np.r_[columns]
-        return Piece(_with_image(self._scan.cropped(rows, columns), image), pixels.ravel())
+        rows, columns = map(slice, first.tolist(), last.tolist())
+        image, own = self._image[rows, columns].copy(), np.zeros(last - first, bool)
+        own[tuple((pixels - first).T)] = True
+        image[self._keep[rows, columns] & ~own] = self._blank
+        indices = np.r_[rows][:, None] * self._image.shape[1] + np.r_[columns]
+        return Piece(_with_image(self._scan.cropped(rows, columns), image), indices.ravel(), own.ravel())
 
     def is_cut(self, blob: Blob) -> bool:
         scan, (height, width) = self._scan, self._image.shape
@@ -132,7 +144,7 @@ class CloudForeground(Foreground):
         box_mm: Sequence[float] | None,
     ) -> None:
         self._cloud, self._columns_mm, self._cells, self._learned = cloud, columns_mm, cells, learned
-        self._kept, shape = np.flatnonzero(keep), learned["rim"].shape
+        self._keep, self._kept, shape = keep, np.flatnonzero(keep), learned["rim"].shape
         self._kept_cells = cells[self._kept]
         self._counts = np.bincount(self._kept_cells, minlength=learned["rim"].size).reshape(shape)
         super().__init__(find_blobs(self._counts, SOLID_CELL_POINTS, speck_points), shape, box_mm)
@@ -141,13 +153,22 @@ class CloudForeground(Foreground):
         return self._cloud.only(self._members(blobs))
 
     def alone(self, blob: Blob) -> Scan:
-        return self._cloud if len(self.blobs) == 1 else self._cloud.only(self._not_of_others(blob))
+        if len(self.blobs) == 1:
+            return self._cloud
+        chosen = np.ones(len(self._cloud), bool)
+        chosen[self._members(self._others(blob))] = False
+        return self._cloud.only(chosen)
 
-    def piece(self, blob: Blob) -> Piece:
+    def pieces(self, blob: Blob, part_points: float) -> list[Piece]:
         around = np.zeros(self.grid_shape, bool)
-        around[_surroundings(blob)] = True
-        rows = np.flatnonzero(around.ravel()[self._cells] & self._not_of_others(blob))
-        return Piece(PointCloud(self._cloud.points.reshape(-1, 3)[rows], self._cloud.unit), rows)
+        around[
+            tuple(slice(max(at.start - _SURROUNDING_TILES, 0), at.stop + _SURROUNDING_TILES) for at in blob.window)
+        ] = True
+        rows = np.flatnonzero(around.ravel()[self._cells])
+        standing = self._tiles([blob]).ravel()[self._cells[rows]] & self._keep[rows]
+        wanted = standing | ~self._keep[rows]
+        cloud = PointCloud(self._cloud.points.reshape(-1, 3)[rows[wanted]], self._cloud.unit)
+        return [Piece(cloud, rows[wanted], standing[wanted])]
 
     def is_cut(self, blob: Blob) -> bool:
         learned = self._learned
@@ -164,16 +185,17 @@ class CloudForeground(Foreground):
     def _members(self, blobs: Sequence[Blob]) -> Array:
         return np.asarray(self._kept[self._tiles(blobs).ravel()[self._kept_cells]])
 
-    def _not_of_others(self, blob: Blob) -> Array:
-        chosen = np.ones(len(self._cloud), bool)
-        chosen[self._members(self._others(blob))] = False
-        return chosen
-
 
 def _with_image(scan: DepthFrame | HeightMap, image: Array) -> Scan:
     return DepthFrame(image, scan.camera) if isinstance(scan, DepthFrame) else HeightMap(image, scan.camera)
 
 
-def _surroundings(blob: Blob) -> tuple[slice, slice]:
-    rows, columns = (slice(max(at.start - _SURROUNDING_TILES, 0), at.stop + _SURROUNDING_TILES) for at in blob.window)
-    return rows, columns
+def _owners(pixels: Array, parts: list[Blob], shape: tuple[int, ...]) -> Array:
+    """Each pixel's part. A crumb goes with the part whose middle is nearest, so that it is judged too."""
+    labels = np.full(shape, -1)
+    for label, part in enumerate(parts):
+        labels[part.window][part.tiles] = label
+    owners = labels[tuple(pixels.T)]
+    crumbs, middles = owners < 0, np.array([part.box.mean(axis=0) for part in parts])
+    owners[crumbs] = np.linalg.norm(pixels[crumbs, None] - middles, axis=2).argmin(axis=1)
+    return np.asarray(owners)

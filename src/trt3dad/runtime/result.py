@@ -74,3 +74,15 @@ class Result(BaseModel):
     stage_ms: SkipJsonSchema[dict[str, float]] = Field(default={}, exclude=True, repr=False)
     point_scores: SkipJsonSchema[Array | None] = Field(default=None, exclude=True, repr=False)
     """With `maps=True`: one float32 for each input point or pixel, 1.0 at the limit and NaN where not judged."""
+
+
+class PartResult(Result):
+    """One part's result, and where the part lies."""
+
+    part: int
+    """Counted from 1 in reading order: rows from the top of the picture, each from the left."""
+    row: int
+    column: int
+    center_mm: tuple[float, float, float]
+    """The middle of its bounding box, in the scan's frame."""
+    size_mm: tuple[float, float, float] = Field(exclude=True, repr=False)

@@ -91,11 +91,7 @@ class DepthFrame:
 
     def cropped(self, rows: slice, columns: slice) -> "DepthFrame":
         """A window of it, or every n-th pixel of one, in the same frame."""
-        camera, depth = self.camera, self.depth[rows, columns]
-        (top, _, down), (left, _, across) = rows.indices(camera.height), columns.indices(camera.width)
-        lens = {"fx": camera.fx / across, "fy": camera.fy / down}
-        lens |= {"cx": (camera.cx - left) / across, "cy": (camera.cy - top) / down}
-        return DepthFrame(depth, camera.model_copy(update={"height": len(depth), "width": depth.shape[1], **lens}))
+        return DepthFrame(self.depth[rows, columns], self.camera.cropped(rows, columns))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from PIL.PngImagePlugin import PngImageFile
 
 from trt3dad.errors import ScanError
-from trt3dad.io.formats import NotAScanError, Stored, UnscaledImage
+from trt3dad.io.formats import NotAScanError, UnscaledImage
 from trt3dad.io.formats.reading import check_count
 
 
@@ -19,7 +19,7 @@ def probe(file: IO[bytes]) -> PngImageFile:
     return image
 
 
-def read(file: IO[bytes]) -> Stored:
+def read(file: IO[bytes]) -> UnscaledImage:
     image = probe(file)
     check_count(image.width * image.height, "pixels")
     image.verify()  # decoding alone skips the checksums of the pixel data

@@ -1,5 +1,6 @@
 """Cameras, recordings, folders and the simulated line, behind one interface."""
 
+import re
 import runpy
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +17,7 @@ from trt3dad.serve.sources.simulated import open_simulated
 
 __all__ = ["Frame", "Source", "open_source"]
 
-SOURCES = "a folder, a recording, realsense[:SERIAL], ros2:TOPIC, python:FILE.py, sim, sim:frames or http"
+SOURCES = "a folder, a recording, realsense[:SERIAL][@FPS], ros2:TOPIC, python:FILE.py, sim, sim:frames or http"
 
 
 def open_source(
@@ -29,7 +30,7 @@ def open_source(
     once: bool = False,
 ) -> Source:
     """`camera` overrides what the source says of itself. `bank_camera` serves for depth images that say nothing."""
-    kind, _, detail = name.partition(":")
+    kind, _, detail = re.sub(r"(?i)^realsense@", "realsense:@", name).partition(":")
     match kind.lower():
         case "http" if not detail:
             return Source(name, lambda: iter(()), live=False, parts_move=False)

@@ -7,15 +7,15 @@ from itertools import islice
 from trt3dad.calib.scene import teach_scene
 from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.runtime.camera import AnyCamera
-from trt3dad.runtime.scan import Scan
+from trt3dad.runtime.scan import HeightMap, Scan
 from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.settings import Settings
 from trt3dad.serve.follower import Follower
 from trt3dad.serve.sources import Frame, Source, open_source
 from trt3dad.sim.line import Line
 
-SETTLING_FRAMES = 30
-"""A live camera's first frames come before its exposure has settled."""
+SETTLING_FRAMES, SETTLING_S = 30, 1.0
+"""A live camera's first frames come before its exposure has settled. A profiler's all count."""
 SPACING_S = 2.0
 
 
@@ -52,9 +52,10 @@ def collect_scans(
         return list(Line().references(count))
     opened = open_source(source, camera=camera, topic=topic, once=True)
     scans = _scans(opened)
-    if opened.parts_move and background:
-        settings = settings or Settings()
-        scans = _one_a_part(scans, teach_scene(settings.scene, settings.unit, background, ()))
+    settings = settings or Settings()
+    scene = teach_scene(settings.scene, settings.unit, background, ()) if opened.parts_move and background else None
+    if scene and scene.can_follow:
+        scans = _one_a_part(scans, scene)
     elif opened.live:
         scans = _spaced(scans)
     return _take(source, scans, count, on_scan)
@@ -66,9 +67,15 @@ def _is_simulated(source: str) -> bool:
 
 
 def _scans(source: Source) -> Iterator[Scan]:
-    deliveries = (delivery for delivery in source.frames() if delivery is not None)
+    unsettled, settled_s = SETTLING_FRAMES * source.live, None
     try:
-        for delivery in islice(deliveries, SETTLING_FRAMES if source.live else 0, None):
+        for delivery in source.frames():
+            settled_s = settled_s or time.monotonic() + SETTLING_S
+            if delivery is None:
+                continue
+            if unsettled and time.monotonic() < settled_s and not isinstance(delivery, HeightMap):
+                unsettled -= 1
+                continue
             scan = delivery.scan if isinstance(delivery, Frame) else delivery
             if isinstance(scan, ScanError):
                 raise scan
@@ -86,7 +93,7 @@ def _one_a_part(scans: Iterator[Scan], scene: Scene) -> Iterator[Scan]:
 def _spaced(scans: Iterator[Scan]) -> Iterator[Scan]:
     due_s = 0.0
     for scan in scans:
-        if time.monotonic() >= due_s:
+        if time.monotonic() >= due_s or isinstance(scan, HeightMap):
             due_s = time.monotonic() + SPACING_S
             yield scan
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,22 +16,27 @@ WAIT_MS = 5000
 
 
 def open_realsense(device: str, camera: Camera | None) -> Source:
-    """`device` is a serial number, a recording, or empty for the first camera. `camera` only chooses the resolution."""
+    """`device` is a recording, or `[SERIAL][@FPS]`. `camera` only chooses the resolution."""
     with needs_extra("realsense"):
         import pyrealsense2 as rs
 
-    is_playback = bool(Path(device).suffix)
+    is_playback = Path(device).suffix[1:2].isalpha()
     if is_playback and not Path(device).is_file():
         raise Trt3dadError(f"there is no recording {device}")
+    serial, _, rate = ("", "", "") if is_playback else device.partition("@")
+    if rate and not (rate.isdecimal() and int(rate) < 10_000):
+        raise Trt3dadError(f"{rate!r} is no frame rate; write realsense@30 or realsense:SERIAL@30")
 
     def frames() -> Iterator[DepthFrame]:
         config, pipeline = rs.config(), rs.pipeline()
         if is_playback:
             config.enable_device_from_file(device, repeat_playback=False)
-        elif device:
-            config.enable_device(device)
+        else:
+            config.enable_device(_attached(rs, serial))
         width, height = (camera.width, camera.height) if camera else (0, 0)  # 0 leaves the choice to the device
-        config.enable_stream(rs.stream.depth, width, height, rs.format.z16, 0)
+        config.enable_stream(rs.stream.depth, width, height, rs.format.z16, int(rate or 0))
+        if not is_playback and not config.can_resolve(pipeline):
+            raise Trt3dadError("the RealSense has no depth stream of that size and rate; see `rs-enumerate-devices`")
         profile = pipeline.start(config)
         try:
             if is_playback:
@@ -64,3 +70,16 @@ def open_realsense(device: str, camera: Camera | None) -> Source:
 
     live = not is_playback
     return Source(f"realsense:{device}".rstrip(":"), frames, live=live, reopens=live, parts_move=live)
+
+
+def _attached(rs: Any, serial: str) -> str:
+    """The camera's serial number. The SDK would wait 15 s for a camera that is not there."""
+    devices = [device for device in rs.context().query_devices() if any(s.is_depth_sensor() for s in device.sensors)]
+    serials: list[str] = [device.get_info(rs.camera_info.serial_number) for device in devices]
+    if not serials:
+        raise Trt3dadError(
+            "no RealSense is attached; check its cable and udev rules (an L515 or SR300 needs pyrealsense2 2.54.2)"
+        )
+    if serial and serial not in serials:
+        raise Trt3dadError(f"no RealSense has the serial number {serial}; attached: {', '.join(serials)}")
+    return serial or serials[0]

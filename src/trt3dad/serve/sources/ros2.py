@@ -1,17 +1,17 @@
-"""A ROS 2 topic: PointCloud2, or a depth Image with the CameraInfo beside it."""
+"""A ROS 2 topic: PointCloud2, or a depth image with the CameraInfo beside it."""
 
 import os
 import time
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 from trt3dad.errors import Trt3dadError
-from trt3dad.io.ros_messages import IMAGE, POINT_CLOUD, camera_info_topic, cloud_from_message, frame_from_message
+from trt3dad.io.ros_messages import CAMERA_INFO, POINT_CLOUD, SCAN_TYPES, camera_info_topics, scan_from_message
 from trt3dad.runtime.camera import AnyCamera
-from trt3dad.runtime.scan import Scan
-from trt3dad.serve.sources.base import POLL_S, Source
+from trt3dad.serve.sources.base import POLL_S, Delivery, Source
 
-SILENCE_S = 5.0
+DISCOVERY_S = 5.0
 
 
 def open_ros2(topic: str, camera: AnyCamera | None) -> Source:
@@ -22,50 +22,85 @@ def open_ros2(topic: str, camera: AnyCamera | None) -> Source:
         import rclpy
         from rclpy.context import Context
         from rclpy.executors import SingleThreadedExecutor
-        from rclpy.qos import QoSProfile, ReliabilityPolicy
-        from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+
+        import_module("sensor_msgs.msg")
     except ImportError as error:
         raise Trt3dadError(f"{error.name} is missing; run `source /opt/ros/$ROS_DISTRO/setup.bash` first") from error
 
-    def receive(node: Any, executor: Any) -> Iterator[Scan]:
-        deadline_s = time.monotonic() + SILENCE_S
-        while not (types := dict(node.get_topic_names_and_types()).get(topic)):
-            if time.monotonic() > deadline_s:
-                raise Trt3dadError(f"nothing publishes {topic}; check `ros2 topic list` and ROS_DOMAIN_ID")
-            time.sleep(POLL_S)
-        if types[0] not in (POINT_CLOUD, IMAGE):
-            raise Trt3dadError(f"{topic} carries {types[0]}; choose a PointCloud2 or depth Image topic")
-        is_cloud = types[0] == POINT_CLOUD
-        newest: dict[str, Any] = {}
-        # Best effort matches reliable publishers too, and a depth of one keeps only the newest frame.
-        qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-        node.create_subscription(PointCloud2 if is_cloud else Image, topic, lambda m: newest.update(scan=m), qos)
-        if not is_cloud:
-            node.create_subscription(CameraInfo, camera_info_topic(topic), lambda m: newest.update(info=m), qos)
-        deadline_s = time.monotonic() + SILENCE_S
-        while time.monotonic() < deadline_s:
-            executor.spin_once(timeout_sec=POLL_S)
-            if "scan" in newest and (is_cloud or camera or "info" in newest):
-                message = newest.pop("scan")
-                yield (
-                    cloud_from_message(message)
-                    if is_cloud
-                    else frame_from_message(topic, message, newest.get("info"), camera)
-                )
-                deadline_s = time.monotonic() + SILENCE_S
-        raise Trt3dadError(f"nothing arrives on {camera_info_topic(topic) if 'scan' in newest else topic}")
-
-    def frames() -> Iterator[Scan]:
+    def frames() -> Iterator[Delivery]:
         context = Context()  # of its own, which leaves the process's signal handlers alone
         context.init()
         node = rclpy.create_node(f"trt3dad_{os.getpid()}", context=context)
         executor = SingleThreadedExecutor(context=context)
         executor.add_node(node)
         try:
-            yield from receive(node, executor)
+            yield from _receive(node, executor, topic, camera)
         finally:
             executor.shutdown()
             node.destroy_node()
             context.try_shutdown()
 
     return Source(f"ros2:{topic}", frames)
+
+
+class _Subscription:
+    """Keeps a topic's newest message, and asks for the quality of service that its publishers offer."""
+
+    def __init__(self, node: Any, topic: str, takes_old: bool) -> None:
+        self.topic, self.type = topic, ""
+        self.newest: Any = None
+        self._node, self._takes_old = node, takes_old
+        self._asked: tuple[str, bool, bool] | None = None
+        self._handle: Any = None
+
+    def follow_publishers(self) -> bool:
+        """Whether there are any. Best effort would match them all, but loses most large messages."""
+        from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+        if not (publishers := self._node.get_publishers_info_by_topic(self.topic)):
+            return False
+        self.type, offers = publishers[0].topic_type, [publisher.qos_profile for publisher in publishers]
+        if self.type not in ((CAMERA_INFO,) if self._takes_old else SCAN_TYPES):
+            raise Trt3dadError(f"{self.topic} carries {self.type}; choose a PointCloud2 or depth Image topic")
+        reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
+        latched = self._takes_old and all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
+        if self._asked != (self.type, reliable, latched):
+            if self._handle is not None:
+                self._node.destroy_subscription(self._handle)
+            qos = QoSProfile(
+                depth=1,
+                reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+            )
+            message_class = getattr(import_module("sensor_msgs.msg"), self.type.rpartition("/")[2])
+            self._handle = self._node.create_subscription(message_class, self.topic, self._keep, qos)
+            self._asked = self.type, reliable, latched
+        return True
+
+    def _keep(self, message: Any) -> None:
+        self.newest = message
+
+
+def _receive(node: Any, executor: Any, topic: str, camera: AnyCamera | None) -> Iterator[Delivery]:
+    """Alive while a publisher is there, since a triggered camera is silent between captures."""
+    scans = _Subscription(node, topic, takes_old=False)  # a latched scan is an earlier part's
+    info = _Subscription(node, camera_info_topics(topic)[0], takes_old=True)
+    deadline_s = time.monotonic() + DISCOVERY_S
+    while not scans.follow_publishers():
+        if time.monotonic() > deadline_s:
+            raise Trt3dadError(f"nothing publishes {topic}; check `ros2 topic list` and ROS_DOMAIN_ID")
+        time.sleep(POLL_S)
+    while scans.follow_publishers():
+        needs_info = scans.type != POINT_CLOUD and camera is None
+        if needs_info:
+            info.follow_publishers()
+        executor.spin_once(timeout_sec=POLL_S)
+        if scans.newest is not None and needs_info and info.newest is None:
+            if time.monotonic() > deadline_s:
+                raise Trt3dadError(f"nothing arrives on {info.topic}; publish it, or give --camera")
+            yield None
+            continue
+        message, scans.newest = scans.newest, None
+        yield None if message is None else scan_from_message(topic, scans.type, message, info.newest, camera)
+        deadline_s = time.monotonic() + DISCOVERY_S
+    raise Trt3dadError(f"the publisher of {topic} has gone; start the camera's node again")

@@ -87,6 +87,9 @@ class Board:
         result = record if record.point_scores is not None else self._station.map_again(scan, part_type).result()
         started_s = time.thread_time()
         jpeg = io.BytesIO()
-        render_heatmap(scan, result, part_type.bank.settings.unit, PICTURE_SIZE).save(jpeg, "JPEG", quality=88)
+        scene = part_type.bank.scene
+        render_heatmap(scan, result, scene.unit, PICTURE_SIZE, sensor_side=scene.sensor_side).save(
+            jpeg, "JPEG", quality=88
+        )
         self._period_s = min(max((time.thread_time() - started_s) / DRAWING_SHARE, SHORTEST_PERIOD_S), 1.5)
         return jpeg.getvalue()

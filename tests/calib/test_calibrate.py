@@ -43,16 +43,15 @@ def test_frames_of_one_unmoved_part_count_once():
     assert taught().report.warnings == []
 
 
-def test_a_family_of_unlike_shapes_gets_no_shape_check():
-    bank = calibrate([good_scans(name, 1)[0] for name in PART_NAMES[1:5]], settings=GEOMETRY)
-    assert bank.settings.checks == ("surface",)
-    assert "shape check is left out" in bank.report.warnings[0]
+def test_a_family_of_unlike_shapes_stops_with_the_checks_that_go_on():
+    with pytest.raises(Trt3dadError, match=r"scan 2, scan 3, scan 4 are unlike scan 1.*--checks surface$"):
+        calibrate([good_scans(name, 1)[0] for name in PART_NAMES[1:5]], settings=GEOMETRY)
 
 
 def test_calibration_works_out_how_the_parts_were_scanned():
     clouds = [PointCloud(frame.points_mm() / 1000) for frame in good_scans(count=3, view="frame")]
-    sided, whole = calibrate(clouds, settings=GEOMETRY).sensing, taught().sensing
-    assert (sided.one_sided, sided.viewpoint_mm, whole.one_sided) == (True, (0, 0, 0), False)
+    sided, whole = calibrate(clouds, settings=GEOMETRY).sensor, taught().sensor
+    assert (sided.single_view, sided.seen.eye_mm, whole.single_view) == (True, (0, 0, 0), False)
     assert whole.noise_mm == pytest.approx(2e-4 * sampler().drawing.diagonal * 1000, rel=0.5)
 
 
@@ -93,7 +92,7 @@ def test_a_trial_moves_the_limits_but_a_bad_part_in_it_does_not():
     good = good_scans(count=6, first_seed=1100)
     clean, spoiled = (reset_limits(taught(), scans) for scans in (good, [*good, sampler().sample(7, "areal").scan]))
     assert clean.limits == spoiled.limits != taught().limits
-    assert "scan 7 was left out" in spoiled.report.warnings[0]
+    assert "scan 7 did not pass" in spoiled.report.warnings[0]
     assert describe_bank(clean)["false rejects"].startswith("0 of 6")
 
 

@@ -4,7 +4,7 @@ import pytest
 from tests.parts import FIRST_TEST_SEED, GEOMETRY, good_scans, sampler, taught
 from trt3dad import DepthFrame, Detector, add_scans, calibrate
 from trt3dad.runtime.devices import CpuDevice
-from trt3dad.runtime.shape.regions import connected_regions
+from trt3dad.runtime.shape.components import label_patches
 
 VIEWS = pytest.mark.parametrize("view", ["whole", "frame"])
 
@@ -29,7 +29,7 @@ def test_a_dent_is_placed_and_measured_in_mm(device, view, seed):
 def test_the_bad_part_kit_is_rejected(device, view, kind):
     result = Detector(taught(view=view), device=device).inspect(sampler(view=view).sample(FIRST_TEST_SEED, kind).scan)
     assert result.verdict == "reject"
-    assert kind != "oversize" or result.reason.startswith(("4.9% larger", "5.0% larger", "5.1% larger"))
+    assert kind != "oversize" or "mm too long" in result.reason
 
 
 def test_a_hole_is_missing_surface_of_the_right_area(device):
@@ -39,7 +39,7 @@ def test_a_hole_is_missing_surface_of_the_right_area(device):
     assert {defect.kind for defect in defects} == {"missing"}
     assert max(np.linalg.norm(defect.center_mm - scan.points[0] * 1000) for defect in defects) < 12
     assert sum(defect.area_mm2 for defect in defects) == pytest.approx(
-        cut.sum() * taught().sensing.spacing_mm ** 2, rel=0.4
+        cut.sum() * taught().sensor.spacing_mm ** 2, rel=0.4
     )
 
 
@@ -56,10 +56,8 @@ def test_a_few_pixels_together_are_a_dent_though_none_is_alone(device):
     scores = np.nan_to_num(detector.inspect(frame, maps=True).point_scores, nan=9).reshape(depth.shape)
     calm = np.lib.stride_tricks.sliding_window_view(scores, (31, 31)).max(axis=(2, 3))
     row, column = np.add(np.unravel_index(calm.argmin(), calm.shape), 13)
-    depth[row : row + 4, column : column + 4] += np.uint16(4.5 * bank.sensing.noise_mm / frame.mm_per_count)
-    measures = detector.examine(DepthFrame(depth, frame.camera)).findings["shape"].measures
-    assert measures["site_excess"] > bank.limits["site_excess"]
-    assert measures["point_depth"] < bank.limits["point_depth"]
+    depth[row : row + 4, column : column + 4] += np.uint16(4.5 * bank.sensor.noise_mm / frame.mm_per_count)
+    assert [defect.kind for defect in detector.inspect(DepthFrame(depth, frame.camera)).defects] == ["dent"]
 
 
 def test_a_noisier_scan_of_a_good_part_passes(device):
@@ -123,5 +121,5 @@ def test_regions_match_scipy():
     links = np.zeros((400, 400), bool)
     np.put_along_axis(links, neighbours, True, axis=1)
     expected = graphs.connected_components(links[members][:, members], directed=False)[1]
-    found = connected_regions(neighbours, members)[members]
+    found = label_patches(np.flatnonzero(members), neighbours.T)
     np.testing.assert_array_equal(found[:, None] == found, expected[:, None] == expected)

@@ -60,7 +60,9 @@ def test_each_resting_pose_gets_a_template(device):
     faces = {
         name: good_scans(name, 4, view="frame") for name in ("bracket", "housing")
     }  # as unlike as two sides can be
-    bank = calibrate([scan for scans in faces.values() for scan in scans[:3]], settings=GEOMETRY)
+    bank = calibrate(
+        [scan for scans in faces.values() for scan in scans[:3]], settings=GEOMETRY.changed(shape={"resting_poses": 2})
+    )
     results = [Detector(bank, device=device).inspect(scans[3]) for scans in faces.values()]
     assert [(result.verdict, result.pose.template) for result in results] == [("pass", 0), ("pass", 1)]
 

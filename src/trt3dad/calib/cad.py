@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trt3dad.calib.groups import TEMPLATE_POINTS
+from trt3dad.calib.tuning import TEMPLATE_POINTS
 from trt3dad.errors import BankError, ScanError
 from trt3dad.io.scans import printable, read_mesh
 from trt3dad.runtime.bank import Reference

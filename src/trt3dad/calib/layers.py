@@ -1,23 +1,105 @@
-"""Good scans' points in a template's frame."""
+"""Good scans laid into a template's frame."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.bank import Reference
+from trt3dad.runtime.geometry.cloud import sample_about
+from trt3dad.runtime.geometry.frames import apply, transform
+from trt3dad.runtime.geometry.grid import with_w
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment, Target
+from trt3dad.runtime.registration.free_space import DepthMap
+from trt3dad.runtime.registration.icp import refine
+from trt3dad.runtime.registration.tuning import FINE
+from trt3dad.runtime.sensor import Viewpoint
+from trt3dad.runtime.view import RangeImage, draw_heights
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One good scan in the template's frame."""
+    """One good scan, with its own stretch and bow taken out."""
 
+    reference: Reference
+    T_template_part: Array
+    own_viewpoint: Viewpoint | None
     points_mm: Array
-    """(x, y, z, lot)."""
-    viewpoint_mm: Array | None
-    range_mm: float = math.inf
-    """Beyond this the scan shows nothing, whatever is there."""
+    """(x, y, z, random key)."""
+    edges_mm: Array
+    outwards: Array
+    depth_map: DepthMap | None
+    coefficients: Array | None = None
+    noise_mm: float = 0.0
+    bow_mm: float = 0.0
+    """Both against the draft that it joined."""
     outward: Array | None = None
     """Roughly each point's outward normal, once that is known."""
+
+    @classmethod
+    def first(
+        cls, reference: Reference, part: Part, T_template_part: Array, viewpoint: Viewpoint | None, most: int
+    ) -> "Layer":
+        def place(points_mm: Array) -> Array:
+            return np.column_stack([apply(T_template_part, points_mm), points_mm[:, 3]])
+
+        return cls._placed(reference, part, T_template_part, viewpoint, place, most)
+
+    @classmethod
+    def aligned(cls, reference: Reference, part: Part, alignment: Alignment, most: int) -> "Layer":
+        def place(points_mm: Array) -> Array:
+            return part.device.download(alignment.placement.place(part.device.upload(points_mm)))
+
+        layer = cls._placed(reference, part, alignment.T_template_part, alignment.viewpoint, place, most)
+        bow_mm = alignment.target.form.bow_mm(alignment.coefficients)
+        return replace(layer, coefficients=alignment.coefficients, noise_mm=alignment.noise_mm, bow_mm=bow_mm)
+
+    @classmethod
+    def _placed(
+        cls,
+        reference: Reference,
+        part: Part,
+        T: Array,
+        viewpoint: Viewpoint | None,
+        place: Callable[[Array], Array],
+        most: int,
+    ) -> "Layer":
+        device, none = part.device, np.zeros((0, 3), np.float32)
+        points_mm = place(device.download(sample_about(device, part.cloud.grid.points, most)))
+        if viewpoint is None or not part.sensor.single_view:
+            return cls(reference, T, viewpoint, points_mm, none, none, None)
+        view = part.view(viewpoint)
+        edges_mm, outwards = device.download_all(*view.edges)
+        backdrop_mm = with_w(reference.backdrop_mm + (reference.origin_mm - part.cloud.origin_mm), 0)
+        projection, everything = view.projection.moved(T), device.upload(place(device.download(view.points)))
+        backdrop = draw_heights(device, projection, device.upload(place(backdrop_mm)))
+        heights_mm = device.download(RangeImage.draw(device, projection, everything, backdrop, view.step_mm).heights)
+        owned = device.download(view.owners).reshape(projection.shape)[:, : projection.columns] > 0
+        whole = bool(owned[1:-1, 1:-1].sum() == owned.sum())
+        outwards = apply(transform(T[:3, :3]), outwards)
+        return cls(
+            reference,
+            T,
+            viewpoint,
+            points_mm,
+            place(edges_mm)[:, :3],
+            outwards,
+            DepthMap(projection, heights_mm, whole),
+        )
+
+    @property
+    def viewpoint(self) -> Viewpoint | None:
+        """In the template's frame."""
+        return self.own_viewpoint and replace(self.own_viewpoint, eye=self.T_template_part @ self.own_viewpoint.eye)
+
+    def realign(self, target: Target, part: Part) -> Alignment:
+        """From the known pose, onto another surface in the same frame."""
+        pose = refine(target.index, part.sample[: 2 * FINE.points], self.T_template_part[None], FINE.tolerances[-1:])[
+            0
+        ][0]
+        return Alignment.at(target, part, self.own_viewpoint, pose)
 
 
 def thinned_layers(layers: Sequence[Layer], most: int) -> list[Layer]:

@@ -1,72 +1,49 @@
-"""Sets each measure's limit from what good scans scored while held out."""
+"""Sets each measure's limit from what good scans scored while held out, by one rule."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from trt3dad.runtime.finding import MeasureName, Measures
-from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.part import Sensing
+from trt3dad.calib.tuning import RESOLUTIONS, SIGMAS, UNSURE_PARTS
+from trt3dad.runtime.finding import OF_THE_SCAN, MeasureName, Measures
+from trt3dad.runtime.identity.check import IdentityReference
+from trt3dad.runtime.identity.limit import identity_limit
+from trt3dad.runtime.sensor import SensorModel
 from trt3dad.runtime.settings import Settings
 
-_VARIABLE_CAUTION = 2.0
-_FACE_AREA = 0.6  # of a flat part, in its size squared
+_MOST_SHARE = {"misfit": 0.5, "out_of_view": 0.5, "unjudged": 0.8}
 
 
-class _Rule(NamedTuple):
-    margin: float
-    """With n parts, the limit is the worst good score times 1 + margin/√n."""
-    least: float
-    most: float = math.inf
+def limit(values: Sequence[float], resolution: float, parts: int, sensitivity: float = 1.0) -> float:
+    """The good parts' mean, plus a multiple of their spread that grows as they get fewer, as Student's t does.
+
+    The resolution is the spread that the measurement has by itself, which a few values can fail to show.
+    """
+    spread = math.hypot(float(np.std(values, ddof=len(values) > 1)), resolution)
+    return abs(float(np.mean(values))) + SIGMAS * (1 + UNSURE_PARTS / (parts + 1)) * spread / sensitivity
 
 
 def set_limits(
-    good: Mapping[MeasureName, Sequence[float]], parts: int, sensing: Sensing, settings: Settings
+    good: Mapping[MeasureName, Sequence[float]],
+    parts: int,
+    sensor: SensorModel,
+    settings: Settings,
+    identity: IdentityReference | None = None,
 ) -> Measures:
-    """The worst of n good scores is beaten by one good part in n + 1, so every limit keeps a margin above it."""
-    size_mm, caution = sensing.size_mm, _VARIABLE_CAUTION if sensing.variable else 1
-    point, excess, mean = (5.2, 6.5, 8.8) if sensing.one_sided else (4.3, 8.5, 7.5)
-    # A face as much narrower than the template as good ones are lacks a strip at its edge.
-    strip = _FACE_AREA * max(good.get("outline", [0.0])) if sensing.variable else 0.0
-    missing = max(0.002, strip) if sensing.one_sided or sensing.variable else 0.0
-    # On rigid parts the shape check is the more sensitive, and a tight surface limit would add only false rejects.
-    surface_margin = (1.8 if sensing.one_sided else 1.3) * (1.8 if "misfit" in good and not sensing.variable else 1)
-    rules: dict[MeasureName, _Rule] = {
-        "identity": _identity_rule(settings.identity, posed="misfit" in good and not sensing.one_sided),
-        "surface": _Rule(surface_margin / caution, 1.0),  # bending leaves patches as they are
-        # Depths are in multiples of each site's tolerance. A real camera's worst pixel has a long tail.
-        "point_depth": _Rule(1.6 if sensing.one_sided else 0.8, point),
-        "site_excess": _Rule(0.8, excess),
-        "area_depth": _Rule(0.8, mean),
-        "growth": _Rule(1.5, 0.015),
-        "outline": _Rule(2.0, 0.03),
-        "height_mm": _Rule(3.0, max(0.015 * size_mm, 6 * sensing.noise_mm)),
-        "bend_mm": _Rule(3.0, 0.015 * size_mm),
-        "misfit": _Rule(3.0, 0.15, 0.5),
-        "missing_mm2": _Rule(2.5, max(30 * sensing.spacing_mm**2, missing * size_mm**2)),
-        "extra_mm2": _Rule(2.5, max(12 * sensing.spacing_mm**2, 0.0015 * size_mm**2)),
-        "untaught": _Rule(1.0, 0.5, 0.8),
-        "out_of_view": _Rule(2.5, 0.1, 0.5),
-    }
-    return {
-        name: float(
-            np.clip(
-                max(scores) * (1 + rules[name].margin * caution / math.sqrt(parts)), rules[name].least, rules[name].most
-            )
+    limits: Measures = {}
+    for name, values in good.items():
+        if name == "identity":
+            limits[name] = identity_limit(values, parts, identity.wrong_distance if identity else None)
+            continue
+        # Beside the shape check, which is the more sensitive, a tight surface limit would add only false rejects.
+        own = RESOLUTIONS["surface beside shape" if name == "surface" and "misfit" in good else name]
+        resolution = math.hypot(
+            own.absolute, own.of_mean * np.mean(values), own.of_noise * sensor.noise_mm, own.of_size * sensor.size_mm
         )
-        for name, scores in good.items()
-    }
-
-
-def _identity_rule(settings: IdentitySettings, posed: bool) -> _Rule:
-    """Rescans lie a cosine distance of under 0.2 apart in the template's pose, and up to 0.5 in another."""
-    least = 0.4 if posed else 0.55
-    known = settings.tower == "small" and settings.aggregate != "sum"
-    if settings.metric == "cosine":  # half the square of the Euclidean distance
-        return _Rule(1.4, least if known else 1e-6)
-    return _Rule(0.6, math.sqrt(2 * least) if known and settings.metric == "euclidean" else 1e-3)
+        sensitivity = 1.0 if name in (*OF_THE_SCAN, "misfit") else settings.sensitivity
+        limits[name] = min(limit(values, resolution, parts, sensitivity), _MOST_SHARE.get(name, math.inf))
+    return limits
 
 
 def false_reject_bound(rejects: int, scans: int) -> float:

@@ -25,10 +25,10 @@ def outward_signs(
         )
         return np.where(votes < 0, -1, 1).astype(np.float32)
     votes = np.zeros(len(points_mm), np.float32)
-    if all(layer.viewpoint_mm is not None for layer in layers):
+    if all(layer.viewpoint is not None for layer in layers):
         for span, layer in zip(spans, layers, strict=True):
-            assert layer.viewpoint_mm is not None
-            votes[span] = facing(points_mm[span], normals[span], layer.viewpoint_mm)
+            assert layer.viewpoint is not None
+            votes[span] = facing(points_mm[span], normals[span], layer.viewpoint.place_mm(size_mm))
     else:
         for direction in spread_directions(16):
             viewpoint_mm = direction * 50 * size_mm

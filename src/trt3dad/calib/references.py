@@ -13,11 +13,13 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.devices import Device
+from trt3dad.runtime.framing import MARGIN_PIXELS
 from trt3dad.runtime.geometry.cloud import Cloud
 from trt3dad.runtime.geometry.ingest import Ingest, RawPoints
-from trt3dad.runtime.part import Part, Sensing
-from trt3dad.runtime.scan import DepthFrame, PointCloud, Scan, as_scan
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.scan import PointCloud, Scan, as_scan, picture_of
 from trt3dad.runtime.scene import Scene
+from trt3dad.runtime.sensor import SensorModel
 from trt3dad.runtime.settings import Settings
 
 ScanLike: TypeAlias = Scan | Array | str | Path
@@ -36,7 +38,7 @@ class Inputs:
 
     def name(self, index: int) -> str:
         scan = self.scans[index]
-        return printable(Path(scan).name) if isinstance(scan, str | Path) else f"scan {index + 1}"
+        return printable(str(scan)) if isinstance(scan, str | Path) else f"scan {index + 1}"
 
     def read(self, index: int) -> Scan:
         scan = self.scans[index]
@@ -48,7 +50,8 @@ class Inputs:
 
 def make_reference(device: Device, name: str, scan: Scan, scene: Scene, settings: Settings) -> Reference:
     try:
-        raw = Ingest(device, settings.unit, settings.remove_strays)(scene.isolate(scene.resample(scan).scan))
+        scan = scene.resample(scan).scan
+        raw = Ingest(device, settings.unit, settings.remove_strays)(scene.isolate(scan))
         cloud = None if raw is None else Cloud.clean(device, raw, None)
     except ScanError as error:
         raise BankError(f"{name}: {error}") from error
@@ -58,7 +61,24 @@ def make_reference(device: Device, name: str, scan: Scan, scene: Scene, settings
             f"{FEWEST_REFERENCE_POINTS}; leave it out, or check --unit, --max-depth and the background"
         )
     points_mm = np.ascontiguousarray(device.download(cloud.grid.points)[:, :3])
-    return Reference(name, points_mm, cloud.origin_mm, scan.camera if isinstance(scan, DepthFrame) else None)
+    camera = None if isinstance(scan, PointCloud) else scan.camera
+    backdrop_mm = _backdrop_mm(scan, cloud, points_mm, settings)
+    return Reference(
+        name, points_mm, cloud.origin_mm, camera, picture=picture_of(scan), backdrop_mm=backdrop_mm.astype(np.float32)
+    )
+
+
+def _backdrop_mm(scan: Scan, cloud: Cloud, points_mm: Array, settings: Settings) -> Array:
+    """What was measured near the part and is not the part, as far out as a view of it reaches."""
+    others = np.isnan(cloud.in_input_order(cloud.grid.device.zeros(len(cloud))))
+    if isinstance(scan, PointCloud):
+        near_mm = scan.points_mm(settings.unit)[others] - cloud.origin_mm
+        return np.asarray(near_mm[np.linalg.norm(near_mm, axis=1) < 1.5 * np.linalg.norm(points_mm, axis=1).max()])
+    own, near = ~others.reshape(scan.valid().shape), np.zeros(scan.valid().shape, bool)
+    margin = 3 * MARGIN_PIXELS + len(cloud) ** 0.5 / 50
+    spans = (np.flatnonzero(own.any(axis=axis)) for axis in (1, 0))
+    near[tuple(slice(max(int(span[0] - margin), 0), int(span[-1] + margin)) for span in spans)] = True
+    return np.asarray(scan.points_mm()[(near & scan.valid() & ~own).ravel()] - cloud.origin_mm)
 
 
 def halves(reference: Reference) -> list[Reference]:
@@ -74,17 +94,24 @@ def raw_points(device: Device, reference: Reference) -> RawPoints:
 
 
 @dataclass(frozen=True)
-class Studio:
+class Preparer:
     """Prepares references exactly as the detector prepares scans. Parts are large, so they are not kept."""
 
     device: Device
-    sensing: Sensing
+    sensor: SensorModel
     settings: Settings
 
     def part(self, reference: Reference) -> Part:
         try:
+            backdrop = PointCloud(reference.backdrop_mm + reference.origin_mm, "mm")
             return Part.prepare(
-                self.device, raw_points(self.device, reference), reference.camera, self.sensing, self.settings
+                self.device,
+                raw_points(self.device, reference),
+                reference.camera,
+                self.sensor,
+                self.settings,
+                backdrop,
+                reference.picture,
             )
         except ScanError as error:
             raise BankError(f"{reference.name}: {error}") from error

@@ -2,23 +2,26 @@
 
 from trt3dad.calib.limits import false_reject_bound
 from trt3dad.runtime.bank import Bank
+from trt3dad.runtime.finding import SIGNED
 from trt3dad.runtime.shape.reasons import rounded
+
+_HOW = {"hole": " across, absent or extra", "pin": " across and high", "shift": ", of a hole"}
 
 
 def describe_bank(bank: Bank) -> dict[str, str]:
-    sensing, report = bank.sensing, bank.report
-    noise_mm = max([sensing.noise_mm, *(template.surface.noise_mm for template in bank.templates)])
+    sensor, report = bank.sensor, bank.report
+    noise_mm = max([sensor.noise_mm, *(template.surface.noise_mm for template in bank.templates)])
     poses = f", in {len(bank.templates)} resting poses" if len(bank.templates) > 1 else ""
     scans = sum(not reference.is_cad for reference in bank.references)
     cad = " and a CAD mesh" if scans < len(bank.references) else ""
     lines = {
         "good scans": f"{scans}{cad}{poses}",
-        "seen": _seen(bank),
+        "seen": str(sensor.seen),
         "background": "removed" if bank.scene.floor else "none taught",
-        "part size": f"{rounded(sensing.size_mm)} mm",
-        "point spacing": f"{rounded(sensing.spacing_mm)} mm",
+        "part size": f"{rounded(sensor.size_mm)} mm",
+        "point spacing": f"{rounded(sensor.spacing_mm)} mm",
         "sensor noise": f"{rounded(noise_mm)} mm",
-        "checks": ", ".join(bank.settings.checks),
+        "checks": ", ".join(bank.checks),
     }
     if report.dent_width_mm is not None:
         width = f"{rounded(report.dent_width_mm)} mm wide"
@@ -27,16 +30,14 @@ def describe_bank(bank: Bank) -> dict[str, str]:
             if report.smallest_dent_mm is None
             else f"{rounded(report.smallest_dent_mm)} mm deep at {width} (9 in 10 caught in a held-out scan)"
         )
+    for name, size_mm in report.smallest_mm.items():
+        lines[f"smallest {name}"] = (
+            "none was caught reliably" if size_mm is None else f"{rounded(size_mm)} mm" + _HOW[name]
+        )
+    if bank.templates:
+        sizes = (f"{name[:-3]} {rounded(bank.limits[name])}" for name in (*SIGNED, "bow_mm") if name in bank.limits)
+        lines["held to, mm"] = ", ".join(sizes)
     return lines | {"false rejects": _false_rejects(bank)}
-
-
-def _seen(bank: Bank) -> str:
-    sensing = bank.sensing
-    if not sensing.one_sided:
-        return "whole surface"
-    if sensing.viewpoint_mm is None:
-        return "from one side, estimated for each scan (--viewpoint is more exact)"
-    return "from one side, at ({:g}, {:g}, {:g}) mm".format(*sensing.viewpoint_mm)
 
 
 def _false_rejects(bank: Bank) -> str:

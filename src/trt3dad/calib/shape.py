@@ -1,119 +1,160 @@
 """Builds a template from a group of good scans, and measures each scan against a template made without it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from trt3dad.calib.groups import TEMPLATE_POINTS, Group, Member
-from trt3dad.calib.hints import pose_hints
+from trt3dad.calib.holdout import held_out
 from trt3dad.calib.layers import Layer, thinned_layers
-from trt3dad.calib.references import Studio, halves
+from trt3dad.calib.limits import limit
+from trt3dad.calib.multiview import Group
+from trt3dad.calib.noise import learn_noise
+from trt3dad.calib.patches import make_patches, tiled
+from trt3dad.calib.references import Preparer, halves
 from trt3dad.calib.surfels import build_surface
-from trt3dad.calib.tolerances import learn_tolerances, least_tolerances_mm
+from trt3dad.calib.tuning import RESOLUTIONS, TEMPLATE_POINTS
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import Measures
-from trt3dad.runtime.shape.check import pose_measures, site_measures
-from trt3dad.runtime.shape.reading import Reading, read_part
-from trt3dad.runtime.shape.stature import stature_measures, stature_mm
-from trt3dad.runtime.shape.template import Sites, Surface, SurfaceIndex, Template
+from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.registration.alignment import Alignment, Target, align
+from trt3dad.runtime.registration.free_space import FreeSpace, Sight
+from trt3dad.runtime.registration.template import SurfaceIndex
+from trt3dad.runtime.registration.tuning import UNCONTRADICTED
+from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.dimensions import form_measures, height_mm
+from trt3dad.runtime.shape.presence import by_patches, by_sight
+from trt3dad.runtime.shape.template import NoiseModel, Template, Zone
 
-_MOST_FOLDS = 6
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    member: Member
-    measures: Measures
-    R_template_scan: Array
+_WINDOWS = ((1, 1), (2, 1), (2, 2), (3, 2), (4, 4))  # radius in pixels, and clearance over the least; widening
 
 
 @dataclass(frozen=True)
-class ShapeStudy:
+class TaughtShape:
     template: Template
-    held_out: list[HeldOut]
+    layers: list[Layer]
+    measures: list[Measures]
+    """Of each layer while it was held out."""
+    bare_measures: list[Measures]
+    """The same with no allowance for what few scans show, so that two like flaws cannot excuse each other."""
+    rotations: list[Array]
     first_fold: Template
-    """Made without the first held-out scan, so that dents pressed into that scan are a fair test."""
+    """Made without the first layer, so that flaws put into that scan are a fair test."""
+    sigmas_mm: Array
+    """The noise at each of that scan's judged points."""
 
 
 class _Trial(NamedTuple):
     """One scan against a surface made without it."""
 
-    reading: Reading
-    measures: Measures
-    R_template_scan: Array
-    stature_mm: Array | None
-    least_tolerances_mm: Array
+    alignment: Alignment
+    deviations: Deviations
+    presences: list[Measures]
+    """For each window."""
+    height_mm: float | None
 
 
-def study_shape(studio: Studio, group: Group) -> ShapeStudy:
-    device, sensing, play = studio.device, studio.sensing, group.play
-    members = group.members if len(group.members) > 1 else _split(studio, group.members[0])
-    cad, tested = (members[:1], members[1:]) if group.has_cad else ([], members)
-    layers = thinned_layers([member.layer for member in cad or members], TEMPLATE_POINTS)
-    surface, sites = build_surface(device, layers, sensing, play)
-    hints = pose_hints(SurfaceIndex(device, surface), group.viewpoints_mm(members), tested[0].T_template_scan)
-    layers = _with_normals(layers, surface.normals[:, :3])
+def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) -> TaughtShape:
+    device, sensor = preparer.device, preparer.sensor
+    layers = group.layers if len(group.layers) > 1 else _split(preparer, group.layers[0])
+    built = build_surface(device, thinned_layers(layers, TEMPLATE_POINTS), sensor, group.variation)
+    patches = make_patches(device, built, sensor.spacing_mm)
+    target, rings = (
+        group.target(preparer, tiled(device, built.surface, patches)),
+        device.upload(patches.rings, np.int32),
+    )
+    least = built.surface.sight
+    # Few scans cannot show how far a sensor's edges wander, so they start from a wider window.
+    windows = _WINDOWS[max(4 - len(group.layers), 0) :] if sensor.single_view else _WINDOWS[2:3]
+    sights = [replace(least, radius=radius, clear_mm=factor * least.clear_mm) for radius, factor in windows]
+    blank = Noise(
+        device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0), rings
+    )
 
-    def template_of(surface: Surface, trials: Sequence[_Trial], least_mm: Array) -> Template:
-        statures_mm = [trial.stature_mm for trial in trials if trial.stature_mm is not None]
-        tolerances = learn_tolerances([trial.reading for trial in trials], sites, least_mm)
-        return Template(surface, sites, hints, tolerances, np.median(statures_mm, axis=0) if statures_mm else None)
+    def fit(others: list[Layer]) -> tuple[Target, list[FreeSpace]]:
+        surface = tiled(device, build_surface(device, others, sensor, group.variation).surface, patches)
+        return Target(SurfaceIndex(device, surface), target.initial), [
+            FreeSpace(device, surface.depth_maps, sight) for sight in sights
+        ]
 
-    folds = 1 if cad else min(len(tested), _MOST_FOLDS)
-    trials: dict[int, _Trial] = {}
-    for fold in reversed(range(folds)):  # the first fold's surface is the one that is kept
-        others = [layer for number, layer in enumerate(layers) if number % folds != fold]
-        fold_surface = (
-            surface if cad else replace(build_surface(device, others, sensing, play, sites)[0], flat=surface.flat)
-        )
-        trials.update(
-            zip(range(fold, len(tested), folds), _try(studio, fold_surface, sites, tested[fold::folds]), strict=True)
-        )
-
-    def held_against(template: Template, member: Member, trial: _Trial) -> HeldOut:
-        measures = trial.measures | site_measures(trial.reading, sites, template.tolerances)
-        if trial.stature_mm is not None and template.stature_mm is not None:
-            measures |= stature_measures(trial.stature_mm, template.stature_mm, surface)
-        return HeldOut(member, measures, trial.R_template_scan)
-
-    held_out, without = [], []
-    for number, trial in sorted(trials.items()):
-        without.append(
-            template_of(fold_surface, [trials[key] for key in trials if key != number], trial.least_tolerances_mm)
-        )
-        held_out.append(held_against(without[-1], tested[number], trial))
-    template = template_of(surface, list(trials.values()), least_tolerances_mm(surface, sites, sensing))
-    if len(group.members) == 1:  # its halves are too sparse to bear out the depths that the whole scan can
-        held_out.append(held_against(template, group.members[0], next(_try(studio, surface, sites, group.members))))
-    return ShapeStudy(template, held_out, without[0])
-
-
-def _try(studio: Studio, surface: Surface, sites: Sites, members: Sequence[Member]) -> Iterator[_Trial]:
-    index, neighbours = SurfaceIndex(studio.device, surface), studio.device.upload(sites.neighbours, np.int32)
-    taught = np.bincount(surface.surfels_mm[:, 3].astype(np.intp), minlength=len(sites)) > 0
-    least_mm = least_tolerances_mm(surface, sites, studio.sensing)
-    for member in members:
-        part = studio.part(member.reference)
-        alignment = member.realign(index, part, resize=True)
-        reading, view = read_part(part, alignment, sites, neighbours), alignment.placement.view
-        reading = replace(reading, missing=reading.missing & taught, bare=reading.bare & taught)
-        yield _Trial(
-            reading,
-            pose_measures(alignment),
-            alignment.R_template_part,
-            stature_mm(part, view) if view else None,
-            least_mm,
+    def measure(model: tuple[Target, list[FreeSpace]], layer: Layer) -> _Trial:
+        alignment = align(part := preparer.part(layer.reference), [model[0]])
+        if alignment.fit < UNCONTRADICTED:  # without this scan, the template may lack most of what it shows
+            alignment = max(alignment, layer.realign(model[0], part), key=lambda each: each.fit)
+        deviations = Deviations.of(part, alignment, zones)
+        if alignment.viewpoint is None:
+            presences = [by_patches(part, patches, deviations.respond(blank), zones)] * len(sights)
+        else:
+            presences = [by_sight(part, alignment, deviations, air, zones) for air in model[1]]
+        return _Trial(
+            alignment, deviations, [each.measures(alignment) for each in presences], height_mm(part, alignment)
         )
 
+    trials = held_out(built.layers, fit, measure)
+    *without, noise = learn_noise(device, [trial.deviations for trial in trials], patches, rings)
+    scores = [
+        _score(trial.deviations, Noise(device, model, rings)) for trial, model in zip(trials, without, strict=True)
+    ]
+    placeless = Noise(device, replace(noise, places=np.ones_like(noise.places)), rings)
+    bare_scores = [_score(trial.deviations, placeless) for trial in trials]
+    coefficients = np.array([trial.alignment.coefficients for trial in trials])
+    heights_mm = np.array([trial.height_mm or 0.0 for trial in trials])
 
-def _split(studio: Studio, member: Member) -> list[Member]:
+    def measures_of(row: int, score: float, window: int, usual: Callable[..., Array]) -> Measures:
+        trial = trials[row]
+        found: Measures = {"deviation": score, **trial.presences[window]}
+        if trial.height_mm is not None:
+            found["height_mm"] = trial.height_mm - float(usual(np.delete(heights_mm, row)))
+        return found | form_measures(
+            target.form, coefficients[row] - usual(np.delete(coefficients, row, axis=0), axis=0)
+        )
+
+    first = trials[0].deviations
+    sigmas_mm, cells = device.download_all(first.respond(Noise(device, noise, rings)).sigmas_mm, first.cells)
+    window, bare_window = (_finest_window(trials, sights, odd) for odd in (0, len(trials) // 3))
+    surface = replace(target.index.surface, sight=sights[window])
+    template = Template(
+        surface, target.initial, patches, noise, coefficients.mean(axis=0), float(heights_mm.mean()), list(zones)
+    )
+    return TaughtShape(
+        template,
+        built.layers,
+        [measures_of(row, score, window, np.mean) for row, score in enumerate(scores)],
+        [measures_of(row, score, bare_window, np.median) for row, score in enumerate(bare_scores)],
+        [trial.alignment.T_template_part[:3, :3] for trial in trials],
+        replace(
+            template, surface=replace(trials[0].alignment.target.index.surface, sight=sights[window]), noise=without[0]
+        ),
+        sigmas_mm[cells >= 0],
+    )
+
+
+def _finest_window(trials: Sequence[_Trial], sights: Sequence[Sight], odd: int) -> int:
+    """The one under which the smallest feature would be caught, leaving out so many of the worst scans."""
+
+    def smallest_px(window: int) -> float:
+        sizes = np.sort([[trial.presences[window][name] for trial in trials] for name in ("missing_px", "extra_px")])
+        most_px = max(limit(each[: len(trials) - odd], RESOLUTIONS["extra_px"].absolute, len(trials)) for each in sizes)
+        return float(np.sqrt(most_px) + 2 * sights[window].radius + sights[window].clear_mm / sights[0].clear_mm)
+
+    return min(range(len(sights)), key=smallest_px)
+
+
+def _score(deviations: Deviations, noise: Noise) -> float:
+    return float(
+        np.fmax.reduce(deviations.device.download(deviations.scores(deviations.respond(noise), noise)), initial=0)
+    )
+
+
+def _split(preparer: Preparer, layer: Layer) -> list[Layer]:
     """A scan with no other to test it against is tested half against half."""
-    parts = [(half, studio.part(half)) for half in halves(member.reference)]
-    return [Member.placed(half, part, *member.pose_and_view(part), None, TEMPLATE_POINTS // 2) for half, part in parts]
-
-
-def _with_normals(layers: Sequence[Layer], normals: Array) -> list[Layer]:
-    pieces = np.split(normals, np.cumsum([len(layer.points_mm) for layer in layers])[:-1])
-    return [replace(layer, outward=piece) for layer, piece in zip(layers, pieces, strict=True)]
+    whole_origin_mm, split = preparer.part(layer.reference).cloud.origin_mm, []
+    for half in halves(layer.reference):
+        part = preparer.part(half)
+        shift = transform(shift=part.cloud.origin_mm - whole_origin_mm)
+        viewpoint = layer.own_viewpoint and replace(
+            layer.own_viewpoint, eye=np.linalg.inv(shift) @ layer.own_viewpoint.eye
+        )
+        split.append(Layer.first(half, part, layer.T_template_part @ shift, viewpoint, TEMPLATE_POINTS // 2))
+    return split

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trt3dad.calib.holdout import held_out
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.settings import SurfaceSettings
 from trt3dad.runtime.surface.check import ranked_distance
 from trt3dad.runtime.surface.prototypes import Prototypes
 
-_MOST_FOLDS = 5
 _SHORTLIST = 256
 
 
@@ -44,12 +44,8 @@ def choose_prototypes(device: Device, scans: Sequence[Array], settings: SurfaceS
 
 
 def held_out_surface_scores(device: Device, scans: Sequence[Array], settings: SurfaceSettings) -> list[float]:
-    folds, scores = min(len(scans), _MOST_FOLDS), [0.0] * len(scans)
-    for fold in range(folds):
-        chosen = choose_prototypes(
-            device, [scan for number, scan in enumerate(scans) if number % folds != fold], settings
-        )
-        prototypes = Prototypes(device, chosen)
-        for number in range(fold, len(scans), folds):
-            scores[number] = ranked_distance(prototypes.distances(device.upload(scans[number])), settings)
-    return scores
+    return held_out(
+        scans,
+        fit=lambda others: Prototypes(device, choose_prototypes(device, others, settings)),
+        measure=lambda prototypes, scan: ranked_distance(prototypes.distances(device.upload(scan)), settings),
+    )

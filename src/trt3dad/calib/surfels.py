@@ -1,156 +1,182 @@
-"""Turns good scans, already laid over each other, into a template's surface and sites."""
+"""Turns good scans, already laid over each other, into the surface that most of them agree on."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from trt3dad.calib.borders import rim_sites, sightings
 from trt3dad.calib.layers import Layer
 from trt3dad.calib.orientation import outward_signs
+from trt3dad.calib.tuning import CLEAR_SIGMAS, MINORITY, SHADOW_SLOPE, SURFELS_PER_POINT
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Device
-from trt3dad.runtime.geometry.cloud import fit_planes, thin
-from trt3dad.runtime.geometry.grid import Grid, nearest_rows, with_w
-from trt3dad.runtime.part import Sensing
-from trt3dad.runtime.shape.template import Sites, Surface
+from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.geometry.cloud import fit_planes
+from trt3dad.runtime.geometry.grid import Grid, with_w
+from trt3dad.runtime.registration.deformation import Placement
+from trt3dad.runtime.registration.free_space import FreeSpace, Sight
+from trt3dad.runtime.registration.template import Surface, SurfaceIndex
+from trt3dad.runtime.registration.tuning import SIGMAS
+from trt3dad.runtime.sensor import SensorModel
 
-_PLANE_SIZES = (12, 24, 48, 96)
+_NEIGHBOURS = (24, 48, 96)
 _FLAT = 0.2  # a plane's rms height over its rms width, below which its normal can be trusted
-_POINTS_PER_SITE = 8
-_MOST_SITES = 20_000
-_SITE_NEIGHBOURS = 12
-_LANDMARKS = 3000
-_MOST_NODES = 64
-_NODE_SPACING = 0.16  # shares of the part's size
-_WARP_REACH = 0.4
-_GLIMPSED = 1.4  # spacings; surface this thinly covered was only seen at a steep angle, and counts as rim
-_ONE_FACE = 0.9  # the length of the mean normal, which noise shortens
-_LOPSIDED = 0.6  # of a neighbourhood's width
+_MOST_DEPTH_MAPS = 8
 
 
-class Play(NamedTuple):
+class Variation(NamedTuple):
     """How much good scans of one part may differ."""
 
     noise_mm: float
     flex_mm: float = 0.0
 
 
-class _Settled(NamedTuple):
+class Built(NamedTuple):
+    surface: Surface
+    weights: Array
+    """How many of the scans' points each surfel stands for."""
+    layers: list[Layer]
+    """With their normals."""
+
+
+class _Smoothed(NamedTuple):
     points_mm: Array
-    """Each moved onto its local plane."""
     normals: Array
+    turns: Array
+    """The rms sine by which the neighbours' normals differ."""
+    misfits_mm: Array
     spacings_mm: Array
-    lopsided: Array
-    """Whether a point's neighbours lie to one side of it, as they do where a surface ends."""
+    offsets: Array
+    """Of the neighbours' middle, over their width. It is large where a surface ends."""
+    support: Array
+    """The share of the layers that have a point nearby."""
 
 
 def build_surface(
-    device: Device,
-    layers: Sequence[Layer],
-    sensing: Sensing,
-    play: Play,
-    sites: Sites | None = None,
-    orient: bool = True,
-) -> tuple[Surface, Sites]:
-    """Surfels keep the layers' order. Given `sites`, the surface is laid onto those."""
-    points_mm = np.concatenate([layer.points_mm for layer in layers])
-    surfels_mm, normals, spacings_mm, lopsided = _settle(device, points_mm, play.noise_mm)
-    spacing_mm = max(float(np.quantile(spacings_mm[:: len(spacings_mm) // 5000 + 1], 0.7)), 1e-6)
+    device: Device, layers: Sequence[Layer], sensor: SensorModel, variation: Variation, orient: bool = True
+) -> Built:
+    """Every surfel is in patch 0."""
+    owners = np.repeat(np.arange(len(layers)), [len(layer.points_mm) for layer in layers])
+    faces = _smooth_faces(device, np.concatenate([layer.points_mm for layer in layers]), owners, variation.noise_mm)
+    usual_mm = max(float(np.median(faces.spacings_mm[:: len(owners) // 5000 + 1])), 1e-6)
+    normals = faces.normals
     if orient:
-        normals *= outward_signs(device, surfels_mm, normals, layers, spacing_mm, sensing.size_mm)[:, None]
-
-    lots = Grid.of(device, with_w(surfels_mm, points_mm[:, 3]), 32, spacing_mm)
-    area_mm2 = len(surfels_mm) * spacing_mm**2
-
-    def even_rows(step_mm: float) -> Array:
-        kept = device.download(thin(lots, step_mm / math.sqrt(math.pi)))
-        return nearest_rows(device, surfels_mm, kept[np.argsort(kept[:, 3])], 1)[:, 0]
-
-    if sites is None:
-        site_spacing_mm = max(math.sqrt(_POINTS_PER_SITE) * sensing.spacing_mm, math.sqrt(area_mm2 / _MOST_SITES))
-        rows = np.sort(even_rows(site_spacing_mm))
-        neighbours = nearest_rows(device, surfels_mm[rows], surfels_mm[rows], min(_SITE_NEIGHBOURS, len(rows)))
-        usual_count = (site_spacing_mm / sensing.spacing_mm) ** 2
-        site_of = nearest_rows(device, surfels_mm[rows], surfels_mm, 1)[:, 0]
-        counts = np.bincount(site_of, minlength=len(rows))
-        shares = (counts / np.maximum(counts[neighbours].mean(axis=1), usual_count)).astype(np.float32)
-        sites = Sites(surfels_mm[rows], normals[rows], neighbours, shares, site_spacing_mm, usual_count)
-    else:
-        site_of = nearest_rows(device, sites.centres_mm, surfels_mm, 1)[:, 0]
-    one_sided = any(layer.viewpoint_mm is not None for layer in layers)
-    rim = np.zeros(len(surfels_mm), bool)
-    if one_sided:  # a surfel at the very edge can belong to an inner site, so the next nearest have a say too
-        counts = np.bincount(site_of, minlength=len(sites))
-        on_rim = rim_sites(device, sites, counts > 0) | (np.bincount(site_of, lopsided, len(sites)) > 2 + counts / 6)
-        nearest = nearest_rows(device, sites.centres_mm, surfels_mm, min(2, len(sites)))
-        rim = on_rim[nearest].any(axis=1) | (spacings_mm > _GLIMPSED * sensing.spacing_mm)
-
-    landmark_spacing_mm = math.sqrt(area_mm2 / _LANDMARKS)
-    landmarks = even_rows(landmark_spacing_mm)
-    nodes_mm, gap_mm = _farthest_points(surfels_mm[landmarks], _NODE_SPACING * sensing.size_mm)
-    surface = Surface(
-        surfels_mm=with_w(surfels_mm, site_of),
-        normals=with_w(normals, rim),
-        landmarks=landmarks,
-        nodes_mm=nodes_mm,
-        sightings=sightings(layers, sensing, play.noise_mm),
-        spacing_mm=spacing_mm,
-        landmark_spacing_mm=max(landmark_spacing_mm, spacing_mm),
-        warp_reach_mm=max(_WARP_REACH * sensing.size_mm, 2 * gap_mm),
-        size_mm=sensing.size_mm,
-        noise_mm=play.noise_mm,
-        flex_mm=play.flex_mm,
-        flat=one_sided
-        and float(np.linalg.norm(normals.mean(axis=0))) > _ONE_FACE - 5 * play.noise_mm / sensing.size_mm,
+        normals = normals * outward_signs(device, faces.points_mm, normals, layers, usual_mm, sensor.size_mm)[:, None]
+    # Each step of a bin is a factor: 1.6 in the turn and in the misfit, and about 1.2 in the others.
+    steps = (
+        (faces.turns / 0.02, 1.6),
+        (faces.misfits_mm / variation.noise_mm / 0.2, 1.6),
+        (faces.spacings_mm / usual_mm / 0.6, 1.2),
+        (faces.offsets / 0.25, 1.25),
     )
-    return surface, sites
+    bins = np.sum(
+        [
+            (np.log(np.maximum(values, 1)) / math.log(factor)).astype(np.int32).clip(0, 7) << 3 * place
+            for place, (values, factor) in enumerate(steps)
+        ],
+        axis=0,
+    )
+
+    rng, spacing_mm = np.random.default_rng(0), max(usual_mm, sensor.spacing_mm / math.sqrt(SURFELS_PER_POINT))
+    chances = np.minimum(np.square(faces.spacings_mm / spacing_mm), 1)
+    rows = rng.permutation(np.flatnonzero(rng.random(len(owners)) < np.maximum(chances, 0.01)))
+    maps = [layer.depth_map for layer in layers[:: math.ceil(len(layers) / _MOST_DEPTH_MAPS)] if layer.depth_map]
+    sight = Sight(1, max(CLEAR_SIGMAS * variation.noise_mm, sensor.spacing_mm), SHADOW_SLOPE)
+    edges_mm, outwards = _common_edges(device, layers, sensor.spacing_mm)
+
+    def surface_of(rows: Array) -> Surface:
+        surfels_mm, directions = with_w(faces.points_mm[rows], 0), with_w(normals[rows], bins[rows])
+        return Surface(
+            surfels_mm, directions, edges_mm, outwards, maps, sight, 1.1 * spacing_mm, sensor.size_mm, *variation
+        )
+
+    rare = faces.support[rows] < MINORITY
+    if 0 < rare.sum() < len(rows) / 2:
+        rows = np.delete(
+            rows, np.flatnonzero(rare)[_contradicted(device, surface_of(rows[~rare]), surface_of(rows[rare]))]
+        )
+    if len(maps) > 2:
+        in_air = FreeSpace(device, maps, sight).clearances(device.upload(with_w(faces.points_mm[rows], 0)))
+        rows = rows[device.download(in_air) == 0]
+    pieces = np.split(normals, np.cumsum(np.bincount(owners))[:-1])
+    oriented = [replace(layer, outward=piece) for layer, piece in zip(layers, pieces, strict=True)]
+    return Built(surface_of(rows), 1 / np.maximum(chances[rows], 0.01), oriented)
 
 
-def _settle(device: Device, points_mm: Array, noise_mm: float) -> _Settled:
-    grid = Grid.of(device, points_mm[:, :3], _PLANE_SIZES[1])
+def _contradicted(device: Device, common: Surface, rare: Surface) -> Array:
+    """Which of the rare surfels lie clearly above or below a common one that runs the same way: a few scans' flaw."""
+    index = SurfaceIndex(device, replace(common, depth_maps=[]))
+    found = Placement.rigid(index, np.eye(4)).residuals(device.upload(rare.surfels_mm))
+    matches, distances_mm, sideways, normals = device.download_all(
+        found.matches, found.distances_mm, found.sideways, index.normals
+    )
+    parallel = np.einsum("ij,ij->i", normals[matches, :3], rare.normals[:, :3]) > 0.5
+    return np.asarray(parallel & (sideways < 1) & (np.abs(distances_mm) > SIGMAS / 2 * common.noise_mm))
+
+
+def _smooth_faces(device: Device, points_mm: Array, owners: Array, noise_mm: float) -> _Smoothed:
+    grid = Grid.of(device, points_mm[:, :3], _NEIGHBOURS[0])
     probes = device.upload(points_mm[:: len(points_mm) // 2000 + 1])
-    for size in _PLANE_SIZES:  # the noisier the scans, the wider a plane must be
+    for size in _NEIGHBOURS:  # the noisier the scans, the wider a plane must be
         k = min(size, len(grid))
-        heights, widths = (device.download(found)[:, 3] for found in fit_planes(grid, grid.neighbours(probes, [k]), k))
+        heights, widths = (
+            device.download(found)[:, 3] for found in fit_planes(grid, grid.neighbours(probes, [k // 2]), k // 2)
+        )
         if np.quantile(heights / (widths + 1e-12), 0.4) < _FLAT:
             break
-    neighbours = grid.neighbours(grid.points, [k])
-    planes = fit_planes(grid, neighbours, k)
-    settled, normals = device.empty((len(grid), 4)), device.empty((len(grid), 4))
+    neighbours = grid.neighbours(grid.points, [k // 2, k])
+    planes, centroids = fit_planes(grid, neighbours, k // 2)
+    surfels, normals = device.empty((len(grid), 4)), device.empty((len(grid), 4))
     device.launch(
-        "settle_surfels",
-        len(grid),
-        grid.points,
-        neighbours,
-        k,
-        *planes,
-        noise_mm,
-        settled,
-        normals,
-    )
-    surfels = device.download(settled)
-    order = np.empty(len(grid), np.intp)
-    order[surfels[:, 3].astype(np.intp)] = np.arange(len(grid))
-    surfels, normals_found, plane_normals, centroids = (
-        np.take(values, order, axis=0) for values in (surfels, *map(device.download, (normals, *planes)))
-    )
-    offsets, widths_mm = centroids[:, :3] - points_mm[:, :3], centroids[:, 3]
-    sideways2 = np.einsum("ij,ij->i", offsets, offsets) - np.einsum("ij,ij->i", offsets, plane_normals[:, :3]) ** 2
-    return _Settled(
-        surfels[:, :3],
-        normals_found[:, :3],
-        widths_mm * math.sqrt(2 * math.pi / k),
-        sideways2 > np.square(_LOPSIDED * widths_mm),
+        "settle_surfels", len(grid), points=grid.points, neighbours=neighbours, k=k, normals=planes,
+        centroids=centroids, noise_mm=noise_mm, settled=surfels, settled_normals=normals,
+    )  # fmt: skip
+    return _smooth(grid, surfels, normals, neighbours, owners, noise_mm)
+
+
+def _smooth(
+    grid: Grid, surfels: Buffer, normals: Buffer, neighbours: Buffer, owners: Array, noise_mm: float
+) -> _Smoothed:
+    """Takes them in the grid's order, and gives them back in the layers'."""
+    device, (count, k) = grid.device, neighbours.shape
+    rows = device.download(grid.points)[:, 3].astype(np.intp)
+    layers, support = device.upload(owners[rows], np.int32), device.empty(count, np.int32)
+    for _ in range(2):
+        before, surfels, normals = (surfels, normals), device.empty((count, 4)), device.empty((count, 4))
+        device.launch(
+            "smooth_surfels", count, surfels=before[0], normals=before[1], layers=layers, neighbours=neighbours, k=k,
+            noise_mm=noise_mm, smoothed=surfels, smoothed_normals=normals, support=support,
+        )  # fmt: skip
+    order = np.empty(count, np.intp)
+    order[rows] = np.arange(count)
+    found = device.download_all(surfels, normals, support, fit_planes(grid, neighbours, k)[1])
+    points, directions, counts, middles = (np.take(values, order, axis=0) for values in found)
+    spacings_mm, offsets_mm = middles[:, 3] * math.sqrt(2 * math.pi / (k - 1)), (middles - points)[:, :3]
+    offsets = np.sqrt(np.einsum("ij,ij->i", offsets_mm, offsets_mm)) / (middles[:, 3] + 1e-12)
+    return _Smoothed(
+        points[:, :3],
+        directions[:, :3],
+        directions[:, 3],
+        points[:, 3],
+        spacings_mm,
+        offsets,
+        counts / min(owners.max() + 1, k // 2),
     )
 
 
-def _farthest_points(points_mm: Array, enough_mm: float) -> tuple[Array, float]:
-    """Points that leave no other farther than `enough_mm`, as far as their number allows; and how far that is."""
-    rows, distances = [0], np.full(len(points_mm), np.inf)
-    while True:
-        distances = np.minimum(distances, np.linalg.norm(points_mm - points_mm[rows[-1]], axis=1))
-        if distances.max() <= enough_mm or len(rows) == _MOST_NODES:
-            return points_mm[rows], float(distances.max())
-        rows.append(int(distances.argmax()))
+def _common_edges(device: Device, layers: Sequence[Layer], pixel_mm: float) -> tuple[Array, Array]:
+    """The edges that several views share, smoothed and in random order. A glint's border is in one view only."""
+    edges_mm, outwards = (
+        np.vstack([layer.edges_mm for layer in layers]),
+        np.vstack([layer.outwards for layer in layers]),
+    )
+    if len(edges_mm) < _NEIGHBOURS[0]:
+        return edges_mm[:0], outwards[:0]
+    owners = np.repeat(np.arange(len(layers)), [len(layer.edges_mm) for layer in layers])
+    grid = Grid.of(device, edges_mm, _NEIGHBOURS[0], pixel_mm)
+    directions = device.upload(with_w(outwards[device.download(grid.points)[:, 3].astype(np.intp)], 0))
+    neighbours = grid.neighbours(grid.points, [min(4 * len(layers) + 2, _NEIGHBOURS[0])])
+    edges = _smooth(grid, grid.points, directions, neighbours, owners, pixel_mm / 2)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(edges.support >= MINORITY))
+    return edges.points_mm[rows], edges.normals[rows]

@@ -1,48 +1,59 @@
 """Re-sets a bank's limits from a trial run of good parts, without touching its models."""
 
+import hashlib
 from collections.abc import Iterable
+
+import numpy as np
 
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Inputs
 from trt3dad.errors import ScanError
 from trt3dad.runtime.bank import Bank
-from trt3dad.runtime.detector import Detector
+from trt3dad.runtime.detector import Detector, Examination, judge
 from trt3dad.runtime.hardware import Hardware
-from trt3dad.runtime.shape.check import DEPTH_MEASURES
-
-_SUSPECT = 1.5  # a score this far over the limit is more likely a bad part than a rare good one
 
 
 def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int]) -> Bank:
-    good = {name: list(values) for name, values in bank.good_measures.items()}
-    report = bank.report.model_copy(deep=True)
-    # Users' own limits in mm would hide what the learned ones make of these scans.
-    learned = bank.settings.changed(shape={"defect_depth_mm": None, "defect_area_mm2": None})
-    with Detector(bank.changed(settings=learned), device=hardware) as detector:
+    """A part that does not pass counts as a false reject and moves no limit, since it may be a bad one."""
+    seen, repeats = set[bytes](), 0
+    with Detector(bank, device=hardware) as detector:
+        bank = detector.bank
+        good, report = (
+            {name: list(values) for name, values in bank.good_measures.items()},
+            bank.report.model_copy(deep=True),
+        )
         for row in rows:
-            try:
-                examination = detector.examine(inputs.read(row))
-                if examination is None:
-                    raise ScanError("it shows no part")
-            except ScanError as error:
-                report.warnings.append(f"{inputs.name(row)} was left out of the limits: {error}")
+            scan, examination = inputs.read(row), None
+            if (digest := hashlib.sha256(np.sort(scan.points_mm("mm")[:, 2]).data).digest()) in seen:
+                repeats += 1
                 continue
+            seen.add(digest)
+            try:
+                examination = detector.examine(scan)
+                fault = _fault(examination)
+            except ScanError as error:
+                fault = str(error)
             finally:
                 hardware.device.take_spans()
-            worst = max(examination.findings.values(), key=lambda finding: finding.score.ratio)
             report.trial_scans += 1
-            report.trial_rejects += worst.score.ratio > 1
-            if worst.score.ratio > _SUSPECT:
-                report.warnings.append(
-                    f"{inputs.name(row)} was left out of the limits ({worst.reason}); "
-                    "if the part is good, teach it with --add-to"
-                )
+            if fault or examination is None:
+                report.trial_rejects += 1
+                remedy = "if the part is good, teach it with --add-to"
+                report.warnings.append(f"{inputs.name(row)} did not pass and moves no limit ({fault}); {remedy}")
                 continue
             report.distinct_parts += 1
             for finding in examination.findings.values():
                 for name, value in finding.measures.items():
-                    good[name].append(value)
-    limits = set_limits(good, report.distinct_parts, bank.sensing, bank.settings)
+                    if abs(value) <= bank.limits[name]:  # a flaw that a limit in mm let through is still no noise
+                        good[name].append(value)
+    if repeats:
+        report.warnings.append(f"{repeats} scans of the trial repeat others, and were counted once")
+    limits = set_limits(good, report.distinct_parts, bank.sensor, bank.settings, bank.identity)
     if report.smallest_dent_mm is not None and bank.settings.shape.defect_depth_mm is None:
-        report.smallest_dent_mm *= max(limits[name] / bank.limits[name] for name in DEPTH_MEASURES)
+        report.smallest_dent_mm *= limits["deviation"] / bank.limits["deviation"]
     return bank.changed(good_measures=good, limits=limits, report=report)
+
+
+def _fault(examination: Examination | None) -> str:
+    """Empty for a pass."""
+    return "it shows no part" if examination is None else judge(examination).reason

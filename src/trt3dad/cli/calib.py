@@ -42,6 +42,9 @@ def command(
     ] = None,
     cad: Annotated[Path | None, typer.Option(metavar="MESH", help="Measure shape against this mesh.")] = None,
     fixtured: Annotated[bool, typer.Option("--fixtured", help="Parts always lie alike: skip the pose search.")] = False,
+    resting_poses: Annotated[
+        int | None, typer.Option(metavar="N", help="How many the good scans show. Default: worked out.")
+    ] = None,
     setting: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any setting, such as identity.views=20.")
     ] = None,
@@ -52,8 +55,9 @@ def command(
     remove_plane: Annotated[bool, _scene("Take the largest plane for the background.", "--remove-plane")] = False,
     keep_plane: Annotated[bool, _scene("A plane that fills the view is the part.", "--keep-plane")] = False,
     clearance: Annotated[float | None, _scene("How far the part stands out of the background.", metavar="MM")] = None,
-    defect_depth: Annotated[float | None, _limits("Reject beyond this depth, everywhere.", metavar="MM")] = None,
-    defect_area: Annotated[float | None, _limits("Let smaller defects through.", metavar="MM2")] = None,
+    sensitivity: Annotated[float | None, _limits("Above 1 tightens every learned limit.", metavar="S")] = None,
+    defect_depth: Annotated[float | None, _limits("Let shallower dents, bumps and bow through.", metavar="MM")] = None,
+    defect_area: Annotated[float | None, _limits("Let smaller dents and bumps through.", metavar="MM2")] = None,
     add_to: Annotated[Path | None, _limits("Teach the scans on top of this bank's.", metavar="BANK")] = None,
     trial: Annotated[Path | None, _limits("Re-set this bank's limits from the scans.", metavar="BANK")] = None,
     source: Annotated[str | None, _live("Take the good scans from a source, as serve does.")] = None,
@@ -87,10 +91,16 @@ def command(
     changes = {
         "checks": checks and checks.lower().replace(",", " ").split(),
         "unit": unit,
+        "sensitivity": sensitivity,
         "viewpoint": viewpoint if viewpoint in (None, "all", "auto") else numbers(str(viewpoint), "--viewpoint"),
         "scene": _given(scene),
         "shape": _given(
-            {"fixtured": fixtured or None, "defect_depth_mm": defect_depth, "defect_area_mm2": defect_area}
+            {
+                "fixtured": fixtured or None,
+                "defect_depth_mm": defect_depth,
+                "defect_area_mm2": defect_area,
+                "resting_poses": resting_poses,
+            }
         ),
     }
     settings = _settings(earlier.settings if earlier else Settings.preset(preset), _given(changes), setting or [])

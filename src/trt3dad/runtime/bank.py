@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,31 +14,36 @@ from safetensors.numpy import save
 
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import AnyCamera, Camera
+from trt3dad.runtime.camera import AnyCamera, ImageCamera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.finding import MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
-from trt3dad.runtime.part import Sensing
+from trt3dad.runtime.result import CheckName
 from trt3dad.runtime.scene import Scene
+from trt3dad.runtime.sensor import SensorModel
 from trt3dad.runtime.settings import Settings
 from trt3dad.runtime.shape.template import Template
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BANK_FILE = FileKind("a bank", rb'"trt3dad_bank"')
 _TENSOR = "$tensor"
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A good scan with its surroundings removed. The bank keeps it, so that more can be added later."""
+    """A good scan. The bank keeps it, so that more can be added later."""
 
     name: str
     points_mm: Array
     """float32, around the origin."""
     origin_mm: Array
-    camera: Camera | None = None
-    """Set if it was a depth frame."""
+    camera: ImageCamera | None = None
+    """Set if it was a depth frame or a height map."""
     is_cad: bool = False
+    picture: tuple[int, int] | None = None
+    """That image's rows and columns."""
+    backdrop_mm: Array = field(default_factory=lambda: np.zeros((0, 3), np.float32))
+    """What the sensor measured around the part and through its holes, around the same origin."""
 
 
 class Report(BaseModel):
@@ -51,6 +56,8 @@ class Report(BaseModel):
     """Of the good scans that were judged by the finished bank before they could move its limits."""
     smallest_dent_mm: float | None = None
     dent_width_mm: float | None = None
+    smallest_mm: dict[str, float | None] = {}
+    """The smallest `hole`, `pin` and `shift` that were caught in a held-out scan. None where no size was."""
     warnings: list[str] = []
 
 
@@ -60,7 +67,7 @@ class Bank(BaseModel):
     settings: Settings
     camera: AnyCamera | None
     background: dict[str, Array]
-    sensing: Sensing
+    sensor: SensorModel
     identity: IdentityReference | None
     prototypes: Array | None
     templates: list[Template]
@@ -72,7 +79,13 @@ class Bank(BaseModel):
 
     @property
     def size_mm(self) -> float:
-        return self.sensing.size_mm
+        return self.sensor.size_mm
+
+    @property
+    def checks(self) -> tuple[CheckName, ...]:
+        """Those of the settings that can run. A CAD mesh alone teaches only shape."""
+        scanned = not all(reference.is_cad for reference in self.references)
+        return self.settings.checks if scanned else ("shape",)
 
     @cached_property
     def scene(self) -> Scene:
@@ -116,10 +129,14 @@ class Bank(BaseModel):
             fields = json.loads(
                 metadata["header"], object_hook=lambda node: tensors[node[_TENSOR]] if _TENSOR in node else node
             )
-            bank = cls.model_validate(fields)
+            bank = cls.model_validate(fields) if version == FORMAT_VERSION else None
         except (SafetensorError, OSError, KeyError, ValueError, TypeError, ValidationError) as error:
             cause = " ".join(str(error).split())[:120]
             raise BankError(f"{path} is cut short, corrupt or not a bank ({cause}); {remedy}") from error
+        if bank is None:
+            from trt3dad.calib.migration import from_format_1
+
+            bank = from_format_1(fields, path)
         bank.__dict__["id"] = metadata["digest"]
         return bank
 

@@ -73,7 +73,7 @@ def find_blobs(counts: Array, solid_count: int, min_points: int) -> list[Blob]:
     cells[1:].reshape(height, stride)[:, :width] = spread(solid, np.logical_or)
     edges = np.flatnonzero(cells[1:] != cells[:-1])
     starts, stops = edges[0::2], edges[1::2]
-    labels = _label_runs(starts, stops, stride)
+    labels = label_runs(starts, stops, stride)
     weights = np.zeros((height, stride), np.int64)
     np.multiply(counts, solid, out=weights[:, :width], casting="unsafe")
     points = np.bincount(labels, np.add.reduceat(weights.ravel(), edges)[0::2])
@@ -83,7 +83,7 @@ def find_blobs(counts: Array, solid_count: int, min_points: int) -> list[Blob]:
     ]
 
 
-def _label_runs(starts: Array, stops: Array, stride: int) -> Array:
+def label_runs(starts: Array, stops: Array, stride: int) -> Array:
     """For each run of cells, the first run that it is connected to."""
     first = np.searchsorted(stops, starts - stride, side="right")
     touching = np.searchsorted(starts, stops - stride) - first

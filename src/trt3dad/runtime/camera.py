@@ -139,7 +139,8 @@ class OrthographicCamera(_Steps):
         return np.asarray((points_mm[:, :2] - (self.x_offset_mm, self.y_offset_mm)) / (self.x_step_mm, self.y_step_mm))
 
 
-AnyCamera: TypeAlias = Camera | OrthographicCamera | PointMapCamera
+ImageCamera: TypeAlias = Camera | OrthographicCamera
+AnyCamera: TypeAlias = ImageCamera | PointMapCamera
 
 
 @lru_cache(maxsize=4)

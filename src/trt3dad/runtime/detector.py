@@ -14,11 +14,12 @@ from trt3dad.runtime.devices import Device, DeviceName, Span
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.geometry.ingest import Ingest
 from trt3dad.runtime.hardware import Hardware
-from trt3dad.runtime.identity.check import IdentityCheck
+from trt3dad.runtime.identity.check import IdentityCheck, is_outdated
 from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import align
 from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import CheckName, Pose, Result
-from trt3dad.runtime.scan import DepthFrame, Scan, as_scan
+from trt3dad.runtime.scan import PointCloud, Scan, as_scan, picture_of
 from trt3dad.runtime.shape.check import ShapeCheck
 from trt3dad.runtime.surface.check import SurfaceCheck
 
@@ -64,7 +65,7 @@ class Detector:
         try:
             scan = as_scan(scan, self.bank.camera)
             examination = self.examine(scan)
-            result = Result(verdict="empty", reason="no part in view") if examination is None else _judge(examination)
+            result = Result(verdict="empty", reason="no part in view") if examination is None else judge(examination)
         except ScanError as error:
             result = Result(verdict="invalid", reason=str(error))
         if maps and isinstance(scan, Scan):
@@ -86,40 +87,47 @@ class Detector:
             raw = self._ingest(scan)
             if raw is None:
                 return None
-            part = Part.prepare(
-                device, raw, scan.camera if isinstance(scan, DepthFrame) else None, bank.sensing, bank.settings
-            )
+            camera = None if isinstance(scan, PointCloud) else scan.camera
+            surroundings = resampled.scan if camera or scan is not resampled.scan else None
+            part = Part.prepare(device, raw, camera, bank.sensor, bank.settings, surroundings, picture_of(scan))
             part.require_density()
 
         findings: dict[CheckName, Finding] = {}
-        alignment = None
-        if self._shape:
+        alignment = pose = None
+        if self._shapes:
             with device.stage("pose"):
-                alignment = self._shape.align(part)
+                targets = [check.target for check in self._shapes]
+                alignment = align(part, targets)
+                pose = alignment.pose(part, targets.index(alignment.target))
             with device.stage("shape"):
-                findings["shape"] = self._shape(part, alignment)
+                findings["shape"] = self._shapes[pose.template](part, alignment)
         if self._surface:
             findings["surface"] = self._surface(part)
         if self._identity:
             with device.stage("identity"):
-                findings["identity"] = self._identity(part, alignment.R_template_part if alignment else None)
-        return Examination(part, findings, alignment.pose(part) if alignment else None, resampled)
+                findings["identity"] = self._identity(part, alignment.T_template_part[:3, :3] if alignment else None)
+        return Examination(part, findings, pose, resampled)
 
     def _open_checks(self) -> None:
-        bank, settings, device = self.bank, self.bank.settings, self.device
+        settings, device = self.bank.settings, self.device
+        encoder = self._hardware.encoder(settings.identity.tower) if "identity" in self.bank.checks else None
+        if encoder and is_outdated(self.bank.identity, encoder):
+            from trt3dad.calib.migration import with_encoder
+
+            self.bank = with_encoder(self.bank, device, encoder)
+        bank = self.bank
         self._ingest = Ingest(device, settings.unit, settings.remove_strays)
-        self._shape = ShapeCheck(device, bank.templates, bank.limits, settings.shape) if bank.templates else None
+        self._shapes = [ShapeCheck(device, template, bank.limits, settings.shape) for template in bank.templates]
         self._surface = (
             None if bank.prototypes is None else SurfaceCheck(device, bank.prototypes, bank.limits["surface"])
         )
         self._identity, self.description = None, device.description
-        if bank.identity:
-            encoder = self._hardware.encoder(settings.identity.tower)
+        if encoder and bank.identity:
             self._identity = IdentityCheck(encoder, bank.identity, settings.identity, bank.limits["identity"])
             self.description += f", {encoder.description}"
 
     def close(self) -> None:
-        self._shape = self._surface = self._identity = None
+        self._shapes, self._surface, self._identity = [], None, None
         if self._owns_hardware:
             self._hardware.close()
 
@@ -130,7 +138,7 @@ class Detector:
         self.close()
 
 
-def _judge(examination: Examination) -> Result:
+def judge(examination: Examination) -> Result:
     findings = examination.findings
     ratios = [finding.score.ratio for finding in findings.values()]
     if not ratios or not all(map(math.isfinite, ratios)):
@@ -141,6 +149,7 @@ def _judge(examination: Examination) -> Result:
         score=max(ratios),
         checks={name: findings[name].score for name in reversed(findings)},
         defects=[defect for finding in failed.values() for defect in finding.defects],
+        coverage=findings["shape"].coverage if "shape" in findings else None,
         pose=examination.pose,
         points=len(examination.part.cloud),
     )
@@ -156,6 +165,8 @@ def _judge(examination: Examination) -> Result:
 def _point_scores(examination: Examination) -> Array | None:
     """The first check's map. A later, coarser one adds only the places that it rejects."""
     scores = None
+    if "shape" in examination.findings and not examination.findings["shape"].point_scores:
+        return None  # with no pose, no place can be called sound
     for finding in examination.findings.values():
         if finding.point_scores and (scores is None or finding.score.ratio > 1):
             found = examination.part.cloud.in_input_order(finding.point_scores())

@@ -10,21 +10,25 @@ from trt3dad.runtime.result import CheckScore, Defect
 MeasureName: TypeAlias = Literal[
     "identity",
     "surface",
-    "point_depth",
-    "site_excess",
-    "area_depth",
-    "growth",
-    "outline",
-    "height_mm",
-    "bend_mm",
+    "deviation",  # the largest filter response, over a good scan's usual largest
+    "missing_px",  # the largest region that the good parts had and this one lacks
+    "extra_px",  # the largest that this one has where they had air
+    "length_mm",
+    "width_mm",
+    "thickness_mm",
+    "height_mm",  # above the background
+    "bow_mm",
     "misfit",
-    "missing_mm2",
-    "extra_mm2",
-    "untaught",
+    "blind_px",  # the largest region that should have given data, and gave none
     "out_of_view",
+    "unjudged",  # the share that is masked, or that no good scan showed
 ]
 Measures: TypeAlias = dict[MeasureName, float]
-"""Each grows as a part gets worse. The bank holds a limit for each, set from the good scans' values."""
+"""The bank holds a limit for each one's magnitude, set from the good scans' values."""
+SIGNED: tuple[MeasureName, ...] = ("length_mm", "width_mm", "thickness_mm", "height_mm")
+"""These are differences from the good parts' mean. The others only grow as a part gets worse."""
+OF_THE_SCAN: tuple[MeasureName, ...] = ("blind_px", "out_of_view", "unjudged")
+"""These say that too little could be judged, and nothing of the part."""
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,4 @@ class Finding:
     defects: list[Defect] = field(default_factory=list)
     point_scores: Callable[[], Buffer] | None = None
     """Computes a score for each of the cleaned points, 1.0 at the limit."""
+    coverage: float | None = None

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.camera import Camera
+from trt3dad.runtime.camera import Camera, ImageCamera
 from trt3dad.runtime.devices import kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.frames import frame_along
 
@@ -23,10 +23,16 @@ class Projection:
     """The viewpoint (x, y, z, 1), or for parallel rays the direction (x, y, z, 0) towards the sensor."""
     pixel_mm: float
     shape: tuple[int, int] = (0, 0)
+    columns: int = 0
+    """Those of the shape that are not padding."""
 
     @classmethod
-    def of_camera(cls, camera: Camera, origin_mm: Array) -> "Projection":
-        """For points around `origin_mm` of the camera's frame. Without lens distortion, the pixels are its own."""
+    def of_camera(cls, camera: ImageCamera, origin_mm: Array) -> "Projection":
+        """For points around `origin_mm` of the scan's frame. Without lens distortion, the pixels are its own."""
+        if not isinstance(camera, Camera):
+            matrix = np.diag([1 / camera.x_step_mm, 1 / camera.y_step_mm, camera.sensor_side, 1])
+            matrix[:2, 3] = camera.project(origin_mm[None])[0] + 0.5
+            return cls(matrix, np.array([0.0, 0, camera.sensor_side, 0]), camera.cell_mm)
         rays = np.array([[camera.fx, 0, camera.cx + 0.5], [0, camera.fy, camera.cy + 0.5], [0, 0, 1]]) / origin_mm[2]
         rows = np.column_stack([rays, rays @ origin_mm])
         pixel_mm = float(origin_mm[2]) / math.sqrt(camera.fx * camera.fy)
@@ -46,7 +52,7 @@ class Projection:
         matrix, alignment = self.matrix.copy(), kernel_constant("ROW_ALIGNMENT")
         matrix[:2] -= np.outer(corner, matrix[3])
         matrix[2, 3] -= floor_mm
-        return replace(self, matrix=matrix, shape=(shape[0], -(-shape[1] // alignment) * alignment))
+        return replace(self, matrix=matrix, shape=(shape[0], -(-shape[1] // alignment) * alignment), columns=shape[1])
 
     def moved(self, T_new_old: Array) -> "Projection":
         """The same view, of points in another frame."""
@@ -72,5 +78,13 @@ class Projection:
 
     @cached_property
     def struct(self) -> ctypes.Structure:
-        rows, columns = self.shape
-        return kernel_struct("View", rows=self.matrix, eye=self.eye, width=columns, height=rows, pixel_mm=self.pixel_mm)
+        rows, width = self.shape
+        return kernel_struct(
+            "View",
+            rows=self.matrix,
+            eye=self.eye,
+            columns=self.columns,
+            width=width,
+            height=rows,
+            pixel_mm=self.pixel_mm,
+        )

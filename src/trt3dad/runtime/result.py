@@ -26,9 +26,11 @@ class Defect(BaseModel):
     """A region that differs from the good parts, in the scan's frame."""
 
     kind: Literal["dent", "bump", "missing", "extra"]
+    name: str = ""
+    """What it looks like, such as `hole missing`. The wording may change; `kind` does not."""
     center_mm: tuple[float, float, float]
     depth_mm: float
-    """Negative into the part, positive out of it, and 0 for missing surface."""
+    """Negative into the part and positive out of it. 0 for missing surface with nothing seen behind it."""
     area_mm2: float
 
 

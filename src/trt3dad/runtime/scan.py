@@ -142,6 +142,14 @@ class HeightMap:
 Scan: TypeAlias = PointCloud | DepthFrame | HeightMap
 
 
+def picture_of(scan: Scan) -> tuple[int, int] | None:
+    """An image's rows and columns."""
+    if isinstance(scan, PointCloud):
+        return None
+    rows, columns = (scan.depth if isinstance(scan, DepthFrame) else scan.heights).shape
+    return rows, columns
+
+
 def as_scan(data: Scan | Array, camera: AnyCamera | None = None) -> Scan:
     """Reads a bare array as points if its last axis is 3, and otherwise as an image from `camera`."""
     if isinstance(data, Scan):

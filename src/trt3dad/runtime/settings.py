@@ -45,9 +45,11 @@ class ShapeSettings(_Group):
     fixtured: bool = False
     """Parts lie as the good ones did, so the search over poses is skipped."""
     defect_depth_mm: PositiveFloat | None = None
-    """Deviations beyond this are defects, in place of the tolerance learned for each place."""
+    """Dents, bumps and bow up to this are let through."""
     defect_area_mm2: PositiveFloat | None = None
-    """Regions smaller than this are let through."""
+    """Dents and bumps smaller than this are let through."""
+    resting_poses: int | None = Field(default=None, ge=1, le=6)
+    """How many the good scans show. By default, only those that are plainly the same object are taught."""
 
 
 class Settings(_Group):
@@ -56,6 +58,8 @@ class Settings(_Group):
     """Of point clouds. Depth frames take theirs from the camera."""
     viewpoint: Literal["auto", "all"] | tuple[float, float, float] = "auto"
     """Where clouds were seen from, in their own unit, or `all` for scans of the whole surface."""
+    sensitivity: float = Field(default=1.0, ge=0.1, le=10)
+    """Divides every learned limit's margin over the good parts."""
     remove_strays: bool = True
     scene: SceneSettings = SceneSettings()
     identity: IdentitySettings = IdentitySettings()

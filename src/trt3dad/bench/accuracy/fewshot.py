@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from trt3dad.bench.accuracy.metrics import auroc
 from trt3dad.bench.progress import Advance, quietly
 from trt3dad.bench.tables import Table, percent
-from trt3dad.calib.references import Studio, make_reference
-from trt3dad.calib.sensing import survey_sensing
+from trt3dad.calib.references import Preparer, make_reference
+from trt3dad.calib.sensor import survey_sensor
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import read_scan
 from trt3dad.runtime.arrays import Array
@@ -159,5 +159,7 @@ def _appearance(hardware: Hardware, name: str, points: Array, settings: Settings
     """By calibration's own steps. The shape is cleaned at its own point spacing, so that every bank can share it."""
     device, settings = hardware.device, settings.changed(viewpoint="all")
     reference = make_reference(device, name, PointCloud(points), Scene(settings.scene, settings.unit), settings)
-    part = Studio(device, survey_sensing(device, [reference], settings), settings).part(reference)
+    part = Preparer(
+        device, survey_sensor(device, [reference], Scene(settings.scene, settings.unit), settings), settings
+    ).part(reference)
     return appearance_of(part, hardware.encoder(settings.identity.tower))

@@ -3,8 +3,10 @@
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.geometry.frames import frame_along, transform
+from trt3dad.runtime.projection import Projection
 
+SQUARELY = 0.6
+"""The cosine of the angle up to which any sensor measures a face reliably."""
 _HALF_IMAGE = 1024
 
 
@@ -16,36 +18,15 @@ def facing(points_mm: Array, normals: Array, viewpoint_mm: Array) -> Array:
     )
 
 
-def unoccluded(
-    points_mm: Array, cosines: Array, viewpoint_mm: Array, pixel_mm: float, others_mm: Array | None = None
-) -> Array:
-    """Whether neither these points nor the others lie in front of each. A pixel should hold a few points."""
-    count = len(points_mm)
-    everything = points_mm[:, :3] if others_mm is None else np.vstack([points_mm[:, :3], others_mm[:, :3]])
-    T_camera_points, distance_mm = camera_at(viewpoint_mm, points_mm)
-    columns, rows, ranges_mm = photograph(
-        everything, T_camera_points, max(distance_mm, pixel_mm) / pixel_mm, _HALF_IMAGE
-    )
+def unoccluded(points_mm: Array, cosines: Array, viewpoint_mm: Array, pixel_mm: float) -> Array:
+    """Whether none of the other points lies in front of each. A pixel should hold a few points."""
+    middle_mm = points_mm[:: len(points_mm) // 256 + 1, :3].mean(axis=0)
+    projection = Projection.from_eye(np.append(viewpoint_mm - middle_mm + 1e-9, 1), pixel_mm)
+    *places, heights_mm = projection.project(points_mm[:, :3] - middle_mm).T
+    columns, rows = (np.floor(place.clip(-_HALF_IMAGE, _HALF_IMAGE)).astype(np.int32) for place in places)
     pixels = (rows - rows.min()) * (np.ptp(columns) + 1) + columns - columns.min()
-    nearest_mm = np.full(pixels.max() + 1, np.inf, np.float32)
-    np.minimum.at(nearest_mm, pixels, ranges_mm)
+    nearest_mm = np.full(pixels.max() + 1, -np.inf)
+    np.maximum.at(nearest_mm, pixels, heights_mm)
     # A sloping surface rises across its own pixel.
     slope = np.sqrt(1 / np.clip(cosines * cosines, 0.04, 1) - 1)
-    return np.asarray(ranges_mm[:count] - nearest_mm[pixels[:count]] <= pixel_mm * (0.5 + 1.5 * slope))
-
-
-def camera_at(viewpoint_mm: Array, points_mm: Array) -> tuple[Array, float]:
-    """T_camera_points for a camera that looks down -z at the points' middle, and how far away that is."""
-    sight_mm = viewpoint_mm - points_mm[:: len(points_mm) // 256 + 1, :3].mean(axis=0) + 1e-9
-    rotation = frame_along(sight_mm).T
-    return transform(rotation, -rotation @ viewpoint_mm), float(np.linalg.norm(sight_mm))
-
-
-def photograph(points_mm: Array, T_camera_points: Array, focal: float, reach: int) -> tuple[Array, Array, Array]:
-    """Each point's column and row, within `reach` of the middle, and its range along the camera's axis."""
-    x, y, z = T_camera_points[:3, :3].astype(np.float32) @ points_mm[:, :3].T.astype(np.float32) + T_camera_points[
-        :3, 3:
-    ].astype(np.float32)
-    ranges_mm = np.maximum(-z, np.float32(1e-6))
-    columns, rows = (np.floor(np.clip(side * focal / ranges_mm, -reach, reach)).astype(np.int32) for side in (x, y))
-    return columns, rows, ranges_mm
+    return np.asarray(nearest_mm[pixels] - heights_mm <= pixel_mm * (0.5 + 1.5 * slope))

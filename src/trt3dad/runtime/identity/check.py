@@ -39,11 +39,18 @@ class IdentityReference:
         return cls(model.features, model.dark_shares, encoder.fingerprint, encoder.backbone, wrong)
 
 
+def is_outdated(reference: IdentityReference | None, encoder: Encoder) -> bool:
+    """Whether a bank's scans must be embedded again, for a later export of the backbone that it was made with."""
+    return reference is None or (
+        reference.fingerprint != encoder.fingerprint and reference.backbone == encoder.backbone
+    )
+
+
 def appearance_of(part: Part, encoder: Encoder, R_template_part: Array | None = None) -> Appearance:
     """Seen in the template's axes where the part has a pose, and otherwise in its own principal axes."""
     device, settings, points = part.device, part.settings.identity, part.cloud.grid.points
-    if settings.tower == "small" and (views := part.views()):
-        points = device.upload(part.facing_sample_mm(views[0]))  # walls come and go with the view
+    if settings.tower == "small" and part.viewpoint:
+        points = device.upload(part.facing_sample_mm(part.viewpoint))  # walls come and go with the view
     elif settings.tower == "small":
         points = sample_about(device, points, _SMALL_TOWER_POINTS)
     rotation = None

@@ -1,177 +1,181 @@
-// Each point's signed distance from the template, and its summary over sites: small patches of the template.
-#include "sight.h"
+// The deviation map: each point's distance from the template over its expected noise, through matched filters.
+// Points are summed in cells, which are a view's pixels or a whole surface's patches.
+#include "template.h"
+#include "view.h"
 
-// What a site counts. Depths are whole multiples of a quantum, so that atomic sums are exact.
-enum Tally { JUDGED, DEPTH_SUM, HIGHEST, DEEPEST, EXCESS_ABOVE, EXCESS_BELOW, DOUBTFUL, DOUBTFUL_AFAR, EXTRA, TALLIES };
+// The noise model has a factor for each bin of each feature. A point's bins have three bits each, and the factors
+// of three features at a time are multiplied out into one table.
+enum Feature { INCIDENCE, EDGE_ACROSS, EDGE_DOWN, CURVATURE, FIT_ERROR, SUPPORT, BORDER, SIDEWAYS, FEATURES };
+constexpr int BINS = 8;
+constexpr int TABLE_ROWS = 512;
+constexpr int EDGE_REACH = 5;  // pixels
+// A row of a table has the points' own noise, and then each filter's spread.
+enum Filter { POINT, FINE, SMALL, MEDIUM, LARGE, BROAD, LINES, EXCESS, FILTERS };
+enum Channel { WEIGHTED_SUM, WEIGHT, EXCESS_SUM, CHANNELS };
+constexpr int LEVELS = 5;  // of the blur
+constexpr int PATCH_NEIGHBOURS = 6;
+constexpr float QUANTA = 1024.f;  // sums are whole numbers, so that atomics add them exactly
 
-// Depths are positive outside the part.
-ITEM_KERNEL measure_depths(int count, const Point* placed, const int* matches, Surfels surfels, float* depths,
-                           int* sites) {
+// How many pixels lie between each one and the nearest step in depth: along its row, plus BINS times along its column.
+ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, int* distances) {
+  for_each_lane(count, [=](Lanes i) {
+    Stencil at(i, width, count / width);
+    auto along = [&](int across, int down) {
+      Ints distance = ints(EDGE_REACH);
+      for (int far = EDGE_REACH - 1; far >= 0; --far)
+        for (int side = -1; side <= 1; side += 2) {
+          Floats step = at(heights, side * far * across, side * far * down) -
+                        at(heights, side * (far + 1) * across, side * (far + 1) * down);
+          distance = magnitude(step) > step_mm ? ints(far) : distance;
+        }
+      return distance;
+    };
+    store(distances + i.first, along(1, 0) + BINS * along(0, 1), i.live);
+  });
+}
+
+// A box in the template's frame is the three rows that take it to the cube of ±1.
+struct Sampling {
+  View view;                  // from the template's frame
+  const int* pixels;          // null if the cells are patches
+  const int* edge_distances;  // by pixel
+  const Point* ignored;       // boxes
+  int ignored_count;
+  int closed;  // whether the template is a whole surface, so that a point beside it deviates too
+};
+
+// A point that cannot be judged gets the cell -1.
+ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* sideways, Surfels surfels,
+                       Sampling sampling, int* bins, int* patches, int* cells) {
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
-    Points surfel = gather(surfels.grid.points, match);
-    DiscOffset offset = offset_from_disc(xyz(gather(placed, i.index)), xyz(surfel), xyz(gather(surfels.normals, match)),
-                                         floats(surfels.radius_mm));
-    Floats distance = root(norm2(offset.shortest));
-    store(depths + i.first, offset.height < 0.f ? -distance : distance, i.live);
-    store(sites + i.first, truncated(surfel.w), i.live);
-  });
-}
-
-// A depth beyond `plausible_mm` must be backed by the points around it.
-struct Backing {
-  float plausible_mm;
-  float spacing_mm;
-  int one_sided;
-  float viewpoint[3];  // in the scan's frame
-  const Point* pose;   // with the next two, gives the template's normal at each point, in the scan's frame
-  const Point* normals;
-  const int* matches;
-};
-
-// Whether the scan goes on all around a point, in the template's plane. It does not at its borders and steps,
-// nor on a wall that stands across that plane, which the good scans may never have seen.
-INLINE bool surrounded(const Grid& scan, Vec centre, Vec n, const Backing& backing) {
-  Vec u_axis = cross(n, magnitude(n.x) < .6f ? Vec{1.f, 0.f, 0.f} : Vec{0.f, 1.f, 0.f});
-  u_axis = u_axis * (1.f / sqrtf(norm2(u_axis)));
-  Vec v_axis = cross(n, u_axis);
-  float inner = 1.5f * backing.spacing_mm, outer = 4.5f * backing.spacing_mm;
-  int octants = 0;
-  return visit_runs(scan, centre, outer, [&](int first, int last) {
-    for (int j = first; j < last; ++j) {
-      Vec offset = xyz(scan.points[j]) - centre;
-      float u = dot(offset, u_axis), v = dot(offset, v_axis);
-      int counts = (norm2(offset) <= squared(outer)) & (u * u + v * v >= squared(inner));
-      octants |= counts << ((u < 0.f) * 4 + (v < 0.f) * 2 + (magnitude(u) < magnitude(v)));
+    Vecs point = xyz(gather(placed, i.index));
+    Points normal = gather(surfels.normals, match);
+    Floats aside = load(sideways + i.first, i.live);
+    Ints patch = truncated(gather(surfels.grid.points, match).w), cell = patch;
+    Ints found = truncated(normal.w) << 3 * CURVATURE | truncated(lesser(aside * 4.f, floats(BINS - 1.f))) << 3 * SIDEWAYS;
+    Mask judged = aside < (sampling.closed ? INFINITY : 1.f);
+    if (sampling.pixels) {
+      cell = load(sampling.pixels + i.first, i.live);
+      Floats cosine = dot(xyz(normal), towards_eye(sampling.view, point));
+      found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
+      found |= gather(sampling.edge_distances, greater(cell, ints(0))) << 3 * EDGE_ACROSS;
+      // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
+      auto bin = [&](int feature) { return found >> 3 * feature & (BINS - 1); };
+      Mask at_step = (bin(EDGE_ACROSS) == 0) | (bin(EDGE_DOWN) == 0), at_rim = bin(BORDER) + bin(CURVATURE) > 2;
+      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim);
     }
-    return octants == 255;
-  });
-}
-
-// A point's close neighbours: all of them, and those that lie along the template's plane. The middle of a face has
-// about twenty and its border ten. Flying pixels and walls seen edge-on have fewer.
-struct Company {
-  int all;
-  int level;
-};
-
-INLINE Company company_of(const Grid& scan, Vec centre, Vec normal, const Backing& backing) {
-  float radius = 2.5f * backing.spacing_mm;
-  Company company{};
-  visit_runs(scan, centre, radius, [&](int first, int last) {
-    for (int j = first; j < last; ++j) {
-      Vec offset = xyz(scan.points[j]) - centre;
-      bool near = norm2(offset) <= squared(radius);
-      company.all += near, company.level += near & (squared(dot(offset, normal)) <= .16f * norm2(offset));
+    for (int box = 0; box < sampling.ignored_count; ++box) {
+      Vecs inside = transformed(sampling.ignored + 3 * box, point);
+      judged &= greater(greater(magnitude(inside.x), magnitude(inside.y)), magnitude(inside.z)) > 1.f;
     }
-    return company.all > 64;
+    store(bins + i.first, found, i.live), store(patches + i.first, patch, i.live);
+    store(cells + i.first, judged ? cell : ints(-1), i.live);
   });
-  return company;
 }
 
-// What a one-sided scan's point is, given what flag_doubts made of it.
-INLINE Tally one_sided_tally(const Grid& scan, int i, int standing, float depth, const Backing& backing) {
-  if (standing == IN_DOUBT) return DOUBTFUL;
-  if (standing != IN_AIR && depth <= backing.plausible_mm) return JUDGED;
-  Vec centre = xyz(scan.points[i]), n = xyz(backing.normals[backing.matches[i]]);
-  n = xyz(backing.pose[0]) * n.x + xyz(backing.pose[1]) * n.y + xyz(backing.pose[2]) * n.z;
-  Company company = company_of(scan, centre, n, backing);
-  if (standing != IN_AIR) {
-    // A face that runs along the template's, towards the sensor, is no new wall, so it is judged up to its border.
-    bool on_face = company.level >= 8 && 3 * company.level > 2 * company.all;
-    if (on_face && dot(towards(backing.viewpoint, centre), n) >= SQUARELY) return JUDGED;
-    if (standing != ON_RIM && company.all >= 12 && surrounded(scan, centre, n, backing)) return JUDGED;
-  }
-  // A pin is too narrow to be surrounded, and counts as extra material instead.
-  return (standing == IN_AIR || standing == RAISED) && company.all >= 10 ? EXTRA : DOUBTFUL;
-}
-
-// A point's excess is the part of its depth that lies between two heights. Most noise stays under the lower, and the
-// upper bounds what one false point can add.
-struct Excess {
-  float from_mm;
-  float to_mm;
+struct Binned {
+  const int* bins;
+  const int* patches;
+  const int* cells;
+  int cell_count;
 };
 
-// Adds each point to its site. A depth counts only as far as a neighbour bears it out, so a lone spike is no defect.
-// `confirmed` gets those depths, NaN for points in doubt, and infinity for extra material.
-ITEM_KERNEL tally_depths(int count, Grid scan, const float* depths, const int* sites, const int* doubts,
-                         Backing backing, Excess excess, float quantum_mm, int* tallies, float* confirmed) {
+struct Noise {
+  const float* tables;
+  const float* places;  // a row for each patch: how much more good parts vary there
+  float usual_mm;
+  float gain;         // how much noisier than the good scans this one is
+  float clip;         // in σ: bounds what one false point can add
+  float excess_from;  // in σ
+};
+
+INLINE float spread(const Noise& noise, int bins, int patch, int filter) {
+  const float* tables = noise.tables + filter;
+  return tables[bins % TABLE_ROWS * FILTERS] * tables[(TABLE_ROWS + bins / TABLE_ROWS % TABLE_ROWS) * FILTERS] *
+         tables[(2 * TABLE_ROWS + bins / TABLE_ROWS / TABLE_ROWS) * FILTERS] * noise.places[patch * FILTERS + filter];
+}
+
+// Adds each point's clipped distance over its σ to its cell, weighted by 1/σ.
+ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise noise, int* tallies, float* sigmas) {
   for_each_item(count, [=](int i) {
-    int* tally = tallies + sites[i] * TALLIES;
-    Vec centre = xyz(scan.points[i]);
-    float sign = depths[i] < 0.f ? -1.f : 1.f, depth = depths[i] * sign, borne_out = backing.plausible_mm;
-    Tally kind = backing.one_sided ? one_sided_tally(scan, i, doubts[i], depth, backing) : JUDGED;
-    if (kind == EXTRA) {
-      confirmed[i] = INFINITY;
-      atomic_add(tally + EXTRA, 1);
-      return;
-    }
-    if (kind == DOUBTFUL) {
-      confirmed[i] = NAN;
-      atomic_add(tally + (depth > borne_out + backing.spacing_mm ? DOUBTFUL_AFAR : DOUBTFUL), 1);
-      return;
-    }
-    if (depth > excess.from_mm)
-      atomic_add(tally + (sign < 0.f ? EXCESS_BELOW : EXCESS_ABOVE),
-                 (int)((lesser(depth, excess.to_mm) - excess.from_mm) / quantum_mm + .5f));
-    if (depth > borne_out) {
-      // Flying pixels come in pairs, so a one-sided scan needs a second witness, though a weaker one will do.
-      float radius = 2.5f * backing.spacing_mm, first_witness = borne_out, second_witness = 0.f;
-      visit_runs(scan, centre, radius, [&](int first, int last) {
-        for (int j = first; j < last && borne_out < depth; ++j) {
-          bool witness = (j != i) & (doubts[j] != IN_DOUBT && doubts[j] != IN_AIR) &
-                         (norm2(xyz(scan.points[j]) - centre) <= squared(radius));
-          float seen = witness ? depths[j] * sign : 0.f;
-          second_witness = greater(second_witness, lesser(first_witness, seen));
-          first_witness = greater(first_witness, seen);
-          borne_out =
-              backing.one_sided ? lesser(first_witness, greater(1.5f * second_witness, borne_out)) : first_witness;
-        }
-        return borne_out >= depth;
-      });
-      depth = lesser(depth, borne_out);
-    }
-    confirmed[i] = depth * sign;
-    int quanta = (int)lesser(depth / quantum_mm + .5f, 1e9f);
-    atomic_add(tally + JUDGED, 1);
-    atomic_add(tally + DEPTH_SUM, lesser(quanta, 1 << 15) * (int)sign);
-    atomic_max(tally + (sign < 0.f ? DEEPEST : HIGHEST), quanta);
+    float sigma_mm = sigmas[i] = spread(noise, points.bins[i], points.patches[i], POINT) * noise.gain;
+    if (points.cells[i] < 0) return;
+    float z = clamped(distances[i] / sigma_mm, -noise.clip, noise.clip);
+    float weight = lesser(noise.usual_mm * noise.gain / sigma_mm, 4.f);
+    auto add = [&](int channel, float value) {
+      atomic_add(tallies + channel * points.cell_count + points.cells[i], (int)(value * QUANTA));
+    };
+    add(WEIGHTED_SUM, weight * z), add(WEIGHT, weight * weight + 1.f / QUANTA);
+    if (magnitude(z) > noise.excess_from) add(EXCESS_SUM, magnitude(z) - noise.excess_from);
   });
 }
 
-// Seven columns, one value a site. Three are in mm, scaled to the noise that they have with `usual_count` points a
-// site: its extreme point's depth, how far its summed excess is above its neighbours', and its neighbourhood's mean
-// depth. Then its points that are judged, in doubt and extra; and, if it has no point on it, how many sites of its
-// neighbourhood have none.
-ITEM_KERNEL summarise_sites(int count, const int* tallies, const int* neighbours, int k, float quantum_mm,
-                            float usual_count, float* columns) {
-  for_each_item(count, [=](int site) {
-    float sum = 0.f, judged = 0.f, bare = 0.f, above = 0.f, below = 0.f;
-    for (int j = 0; j < k; ++j) {
-      const int* other = tallies + neighbours[site * k + j] * TALLIES;
-      sum += other[DEPTH_SUM], judged += other[JUDGED], bare += other[JUDGED] + other[DOUBTFUL] == 0;
-      above += other[EXCESS_ABOVE], below += other[EXCESS_BELOW];
+ITEM_KERNEL tallies_to_sums(int count, const int* tallies, float* sums) {
+  for_each_lane(count, [=](Lanes i) { store(sums + i.first, floats(load(tallies + i.first, i.live)) / QUANTA, i.live); });
+}
+
+// One level of the à trous blur: the taps 1, 2, 1 both ways, `stride` pixels apart.
+ITEM_KERNEL blur_pixels(int count, const float* sums, int width, int stride, int channels, float* blurred) {
+  for_each_lane(count, [=](Lanes i) {
+    Stencil at(i, width, count / width);
+    for (int channel = 0; channel < channels; ++channel) {
+      auto row = [&](int down) {
+        const float* image = sums + channel * count;
+        return at(image, -stride, down) + 2.f * at(image, 0, down) + at(image, stride, down);
+      };
+      store(blurred + channel * count + i.first, (row(-stride) + 2.f * row(0) + row(stride)) * (1.f / 16), i.live);
     }
-    const int* own = tallies + site * TALLIES;
-    float lead = greater(own[EXCESS_ABOVE] * k - above, own[EXCESS_BELOW] * k - below) / greater(k - 1, 1);
-    columns[site] = quantum_mm * (own[HIGHEST] > own[DEEPEST] ? own[HIGHEST] : -own[DEEPEST]);
-    columns[count + site] = quantum_mm * greater(lead, 0.f) / sqrtf(greater(own[JUDGED] / usual_count, 1.f));
-    columns[2 * count + site] = quantum_mm * sum / sqrtf(greater(judged, 1.f) * greater(judged, usual_count * k));
-    columns[3 * count + site] = own[JUDGED];
-    columns[4 * count + site] = own[DOUBTFUL] + own[DOUBTFUL_AFAR];
-    columns[5 * count + site] = own[EXTRA];
-    columns[6 * count + site] = own[JUDGED] + own[DOUBTFUL] == 0 ? bare : 0.f;
   });
 }
 
-// A point's score is its site's, or its own depth over its site's limit. One point is mostly noise, so that is cubed
-// while it is under 1.
-ITEM_KERNEL score_points(int count, const float* confirmed, const int* sites, const float* limits_mm,
-                         const float* site_scores, const float* extra_scores, float* scores) {
+// The same on patches, each with a ring of others. `rings` has every patch's first neighbour, then every second one.
+ITEM_KERNEL blur_patches(int count, const float* sums, const int* rings, int channels, float* blurred) {
+  for_each_lane(count, [=](Lanes i) {
+    for (int channel = 0; channel < channels; ++channel) {
+      Floats sum = 2.f * load(sums + channel * count + i.first, i.live);
+      for (int n = 0; n < PATCH_NEIGHBOURS; ++n)
+        sum += gather(sums + channel * count, load(rings + n * count + i.first, i.live));
+      store(blurred + channel * count + i.first, sum * (1.f / (PATCH_NEIGHBOURS + 2)), i.live);
+    }
+  });
+}
+
+// Each filter is a level's weighted sum, less what a wider level's mean explains, over its standard deviation.
+// Patches have no lines, and take the excess of a wider level in their place. `width` is 0 for them.
+ITEM_KERNEL filter_cells(int count, const float* levels, int width, float* responses) {
+  for_each_lane(count, [=](Lanes i) {
+    auto sum = [&](int level, int channel) { return load(levels + (level * CHANNELS + channel) * count + i.first, i.live); };
+    auto mean = [&](int level) { return sum(level, WEIGHTED_SUM) / (sum(level, WEIGHT) + 1e-9f); };
+    auto contrast = [&](Floats weighted, Floats weight, Floats mean) {
+      return magnitude(weighted - weight * mean) / root(weight + 1e-9f);
+    };
+    auto put = [&](int filter, Floats response) { store(responses + filter * count + i.first, response, i.live); };
+    auto band = [&](int level, Floats mean) { return contrast(sum(level, WEIGHTED_SUM), sum(level, WEIGHT), mean); };
+    put(FINE, band(0, mean(2))), put(SMALL, band(1, mean(3))), put(MEDIUM, band(2, mean(3)));
+    put(LARGE, band(3, mean(4))), put(BROAD, band(3, floats(0.f))), put(EXCESS, sum(0, EXCESS_SUM));
+    if (!width) return put(LINES, sum(1, EXCESS_SUM));
+    Stencil at(i, width, count / width);
+    Floats strongest = floats(0.f), around = mean(3);
+#pragma unroll
+    for (int line = 0; line < 8; ++line) {  // the steps (2, 0), (2, 1), (2, 2), (1, 2), (0, 2) and so on
+      int across = clamped(4 - line, -2, 2), down = lesser(lesser(line, 8 - line), 2);
+      Floats weighted = floats(0.f), weight = floats(0.f);
+      for (int tap = -4; tap <= 4; ++tap)
+        weighted += at(levels, tap * across, tap * down), weight += at(levels + count, tap * across, tap * down);
+      strongest = greater(strongest, contrast(weighted, weight, around));
+    }
+    put(LINES, strongest);
+  });
+}
+
+// A point's score is the largest response at its cell over that filter's spread, and NaN if it was not judged.
+ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise noise, float scale, float* scores) {
   for_each_item(count, [=](int i) {
-    float own = magnitude(confirmed[i]) / limits_mm[sites[i]];
-    if (own == INFINITY) scores[i] = extra_scores[sites[i]];
-    else scores[i] = greater(site_scores[sites[i]], own < 1.f ? own * own * own : own);  // NaN stays NaN
+    int cell = points.cells[i];
+    float score = 0.f;
+    for (int filter = FINE; filter < FILTERS && cell >= 0; ++filter)
+      score = greater(score, responses[filter * points.cell_count + cell] / spread(noise, points.bins[i], points.patches[i], filter));
+    scores[i] = cell < 0 ? NAN : score * scale;
   });
 }

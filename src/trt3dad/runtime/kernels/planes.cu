@@ -61,3 +61,32 @@ ITEM_KERNEL settle_surfels(int count, const Point* points, const int* neighbours
     settled_normals[i] = normals[best];
   });
 }
+
+// Averages each surfel with the neighbours that lie on its own face. Half the turn between two normals lies on each
+// side of their chord, so a curved face keeps its radius. A smoothed normal's `w` is how far all the neighbours'
+// normals spread, and a smoothed surfel's is its neighbours' rms distance from its plane.
+// `support` counts the layers, up to 32, that have a neighbour on that face.
+ITEM_KERNEL smooth_surfels(int count, const Point* surfels, const Point* normals, const int* layers,
+                           const int* neighbours, int k, float noise_mm, Point* smoothed, Point* smoothed_normals,
+                           int* support) {
+  for_each_item(count, [=](int i) {
+    Vec p = xyz(surfels[i]), normal = xyz(normals[i]), sum{};
+    float weights = 1e-9f, lift = 0.f, turn2 = 0.f, misfit2 = 0.f;
+    uint32_t present = 0;
+    for (int n = 0; n < k; ++n) {
+      int j = neighbours[(int64_t)i * k + n];
+      float cosine = dot(xyz(normals[j]), normal);
+      Vec other = xyz(normals[j]) * (cosine < 0.f ? -1.f : 1.f);
+      float height = dot(xyz(surfels[j]) - p, other + normal) / 2, relative2 = squared(height / noise_mm);
+      float weight = squared(squared(squared(cosine * cosine))) / squared(1.f + relative2 / 4);
+      sum = sum + other * weight, lift += height * weight, weights += weight;
+      turn2 += 1.f - cosine * cosine, misfit2 += relative2;
+      present |= uint32_t(relative2 < 9.f) << layers[j] % 32;
+    }
+    int found = 0;
+    for (; present; present &= present - 1) ++found;
+    support[i] = found;
+    smoothed[i] = with_w(p + normal * (lift / weights), noise_mm * sqrtf(misfit2 / k));
+    smoothed_normals[i] = with_w(sum * (1.f / sqrtf(norm2(sum) + 1e-20f)), sqrtf(greater(turn2, 0.f) / k));
+  });
+}

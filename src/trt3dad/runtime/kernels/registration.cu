@@ -1,24 +1,27 @@
 // Iterative closest points for many poses at once. An exact step is match_surfels, sum_alignment, then step_poses.
-// refine_roughly takes all its steps in one launch.
+// refine_coarsely takes all its steps in one launch.
 #include "template.h"
 
-constexpr int UNKNOWNS = 7;  // a turn, a shift and a change of size
-constexpr int PRODUCTS = UNKNOWNS * (UNKNOWNS + 3) / 2;
-constexpr int SUMS = PRODUCTS + 1;  // the normal equations, then the cost
+constexpr int UNKNOWNS = 6;  // a turn and a shift
+constexpr int SUMS = 28;     // the upper triangle of the normal equations with their right side, then the cost
+constexpr int PRODUCTS = SUMS - 1;
 
 // One match for each pose and point, in that order. Null `poses` leaves the points where they are.
+// A point whose `w` is negative lies on an occluding edge, and matches the template's edges.
 GROUP_KERNEL match_surfels(int count, const Point* points, int point_count, const Point* poses, Surfels surfels,
                            int* matches) {
   for_each_group(count, [=](int i) {
-    Vec point = poses ? transformed(poses + 3 * (i / point_count), xyz(points[i % point_count])) : xyz(points[i]);
-    int match = best_surfel(surfels, point, point, surfels.radius_mm);
+    Point given = points[poses ? i % point_count : i];
+    Vec point = poses ? transformed(poses + 3 * (i / point_count), xyz(given)) : xyz(given);
+    bool on_edge = given.w < 0.f;
+    int match = best_surfel(surfels, on_edge, point, point, surfels.radius_mm);
     if (match == NO_SURFEL) {  // off the surface: the field says roughly where its foot is
-      int rough = surfels.field[cell_of(surfels.field_cells, point)];
-      Vec centre = xyz(surfels.grid.points[rough]), normal = xyz(surfels.normals[rough]);
+      int coarse = surfels.field[cell_of(surfels.field_cells, point) + on_edge * cell_count(surfels.field_cells)];
+      Vec centre = xyz(surfels.grid.points[coarse]), normal = xyz(surfels.normals[coarse]);
       Vec along = point - centre - normal * dot(point - centre, normal);
       Vec foot = centre + along * lesser(surfels.field_radius_mm / sqrtf(norm2(along) + 1e-20f), 1.f);
-      match = best_surfel(surfels, point, foot, 2 * surfels.radius_mm);
-      if (match == NO_SURFEL) match = rough;
+      match = best_surfel(surfels, on_edge, point, foot, 2 * surfels.radius_mm);
+      if (match == NO_SURFEL) match = coarse;
     }
     if (first_lane()) matches[i] = match;
   });
@@ -29,7 +32,6 @@ struct Fitting {
   int point_count;
   float size_mm;
   float damping;
-  int resize;
 };
 
 struct Sums {
@@ -43,21 +45,20 @@ INLINE void sum_equations(const Fitting& fitting, int first, int last, const Poi
   Floats totals[SUMS] = {};
   for (int j = first; j < last; j += LANES) {
     Mask live = first_lanes(last - j);
-    Vecs point = transformed(pose, xyz(gather(fitting.points, lesser(lane() + j, ints(last - 1)))));
-    Ints match = matches ? load(matches + j, live) : gather(surfels.field, cells_of(surfels.field_cells, point));
-    Points surfel_normal = gather(surfels.normals, match);
-    Vecs normal = xyz(surfel_normal);
-    Floats radius = surfel_normal.w > 0.f ? floats(surfels.rim_radius_mm) : floats(surfels.radius_mm);
-    if (!matches) radius = floats(surfels.field_radius_mm);
+    Points given = gather(fitting.points, lesser(lane() + j, ints(last - 1)));
+    Vecs point = transformed(pose, xyz(given));
+    Ints layer = given.w < 0.f ? ints(cell_count(surfels.field_cells)) : ints(0);
+    Ints match = matches ? load(matches + j, live) : gather(surfels.field, cells_of(surfels.field_cells, point) + layer);
+    Vecs normal = xyz(gather(surfels.normals, match));
+    Floats radius = floats(matches ? surfels.radius_mm : surfels.field_radius_mm);
     DiscOffset offset = offset_from_disc(point, xyz(gather(surfels.grid.points, match)), normal, radius);
     Floats distance2 = norm2(offset.shortest), distance = root(distance2);
-    Mask beyond = offset.overhang > 0.f;
+    Mask beyond = offset.reach > radius;
     Vecs away = choose(beyond, offset.shortest * (1.f / (distance + 1e-20f)), normal);
-    Vecs lever = point * (1.f / fitting.size_mm), turn = cross(lever, away);
+    Vecs turn = cross(point * (1.f / fitting.size_mm), away);
     Floats nearness = squared(tolerance_mm) / (squared(tolerance_mm) + distance2);
     Floats weight = live ? squared(nearness) : floats(0.f);
-    Floats row[UNKNOWNS + 1] = {turn.x, turn.y, turn.z,           away.x,
-                                away.y, away.z, dot(lever, away), beyond ? distance : offset.height};
+    Floats row[UNKNOWNS + 1] = {turn.x, turn.y, turn.z, away.x, away.y, away.z, beyond ? distance : offset.height};
     int sum = 0;
 #pragma unroll
     for (int a = 0; a < UNKNOWNS; ++a)
@@ -82,14 +83,14 @@ INLINE float move_pose(const Fitting& fitting, const float* sums, Point* rows) {
     for (int b = a; b <= UNKNOWNS; ++b) m[a][b] = sums[sum++];
   // Damping holds still what the surface leaves free, such as a cylinder's spin.
   float stiffness = fitting.damping * (m[3][3] + m[4][4] + m[5][5]) + 1e-12f;
-  m[6][6] += fitting.resize ? 2e-3f * (m[3][3] + m[4][4] + m[5][5]) : 1e30f;
 #pragma unroll
   for (int a = 0; a < UNKNOWNS; ++a) {
     m[a][a] = 1.f / (greater(m[a][a], 0.f) + stiffness);
 #pragma unroll
-    for (int b = a + 1; b < UNKNOWNS; ++b)
+    for (int b = 0; b < UNKNOWNS; ++b)  // fixed bounds keep the matrix in registers
 #pragma unroll
-      for (int c = b; c <= UNKNOWNS; ++c) m[b][c] -= m[a][b] * m[a][a] * m[a][c];
+      for (int c = 0; c <= UNKNOWNS; ++c)
+        if (b > a && c >= b) m[b][c] -= m[a][b] * m[a][a] * m[a][c];
   }
 #pragma unroll
   for (int a = UNKNOWNS - 1; a >= 0; --a) {
@@ -100,9 +101,8 @@ INLINE float move_pose(const Fitting& fitting, const float* sums, Point* rows) {
   }
   // Cayley's formula turns by an exact rotation, however large the step.
   Vec half_turn = xyz(step) * (.5f / size_mm);
-  float growth = 1.f + clamped(step[6] / size_mm, -.05f, .05f);
   auto moved = [&](Vec v) {
-    return (v + cross(half_turn, v + cross(half_turn, v)) * (2.f / (1.f + norm2(half_turn)))) * growth;
+    return v + cross(half_turn, v + cross(half_turn, v)) * (2.f / (1.f + norm2(half_turn)));
   };
   Point r0 = rows[0], r1 = rows[1], r2 = rows[2];
   Vec x = moved({r0.x, r1.x, r2.x}), y = moved({r0.y, r1.y, r2.y}), z = moved({r0.z, r1.z, r2.z});
@@ -134,7 +134,7 @@ GROUP_KERNEL step_poses(int count, const float* sums, int chunks, Fitting fittin
   });
 }
 
-GROUP_KERNEL refine_roughly(int count, Fitting fitting, Surfels surfels, const float* tolerances_mm, int steps,
+GROUP_KERNEL refine_coarsely(int count, Fitting fitting, Surfels surfels, const float* tolerances_mm, int steps,
                             Point* poses, float* costs) {
   for_each_group<Sums>(count, [=](int pose, Sums& totals) {
     for (int step = 0; step < steps; ++step) {
@@ -144,5 +144,18 @@ GROUP_KERNEL refine_roughly(int count, Fitting fitting, Surfels surfels, const f
       if (first_lane()) costs[pose] = move_pose(fitting, totals.values, poses + 3 * pose);
       sync_lanes();
     }
+  });
+}
+
+// Distances are from the matched surfel's disc, and positive outside the part. `sideways` is in disc radii.
+ITEM_KERNEL measure_residuals(int count, const Point* placed, const int* matches, Surfels surfels, float* distances,
+                              float* sideways) {
+  for_each_lane(count, [=](Lanes i) {
+    Ints match = load(matches + i.first, i.live);
+    DiscOffset offset = offset_from_disc(xyz(gather(placed, i.index)), xyz(gather(surfels.grid.points, match)),
+                                         xyz(gather(surfels.normals, match)), floats(surfels.radius_mm));
+    Floats distance = root(norm2(offset.shortest));
+    store(distances + i.first, offset.height < 0.f ? -distance : distance, i.live);
+    store(sideways + i.first, offset.reach * (1.f / surfels.radius_mm), i.live);
   });
 }

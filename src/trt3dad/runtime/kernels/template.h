@@ -3,34 +3,36 @@
 #include "grid.h"
 
 struct Surfels {
-  Grid grid;             // a point's `w` is the number of its site
-  const Point* normals;  // outward; `w` is 1 on the rim of what the good scans saw
+  Grid grid;             // a point's `w` is its patch. The edges, if any, follow the faces and have starts of their own
+  const Point* normals;  // outward; `w` holds the surfel's bins in the noise model
   const float* normal_columns;
-  const int* field;  // for each cell of a coarse box, a surfel near its centre
+  const int* field;  // for each cell of a coarse box, a surfel near its centre; then the same for the edges
   Cells field_cells;
   float radius_mm;        // of a disc that leaves no gaps between surfels
-  float rim_radius_mm;    // of the discs on the rim, while a pose is fitted
   float field_radius_mm;  // the same for the field's surfels
 };
 
 struct DiscOffset {
-  Floats height, overhang;  // above the disc's plane, and beyond its edge
-  Vecs shortest;            // from the disc to the point
+  Floats height, reach;  // above the disc's plane, and along it
+  Vecs shortest;         // from the disc to the point
 };
 
 INLINE DiscOffset offset_from_disc(Vecs point, Vecs centre, Vecs normal, Floats radius) {
   Floats height = dot(point - centre, normal);
   Vecs along = point - centre - normal * height;
   Floats reach = root(norm2(along)), overhang = greater(reach - radius, floats(0.f));
-  return {height, overhang, normal * height + along * (overhang / (reach + 1e-20f))};
+  return {height, reach, normal * height + along * (overhang / (reach + 1e-20f))};
 }
+
+INLINE int cell_count(const Cells& cells) { return cells.size[0] * cells.size[1] * cells.size[2]; }
 
 constexpr int NO_SURFEL = INT32_MAX;
 
 // The surfel near `around` whose plane best explains the point. Beside an edge that is often not the nearest one.
-INLINE int best_surfel(const Surfels& surfels, Vec point, Vec around, float radius) {
+INLINE int best_surfel(const Surfels& surfels, bool on_edge, Vec point, Vec around, float radius) {
   constexpr float DISTANCE_WEIGHT = .02f;
-  const Grid& grid = surfels.grid;
+  Grid grid = surfels.grid;
+  grid.starts += on_edge * (cell_count(grid.cells) + 1);
   Floats least = floats(INFINITY);
   Ints best = ints(NO_SURFEL);
   visit_runs(grid, around, radius, [&](int first, int last) {

@@ -5,7 +5,7 @@
 ITEM_KERNEL draw_points(int count, const Point* points, View view, float* heights, int* owners, int* pixels) {
   for_each_item(count, [=](int i) {
     Pixel<float> at = projected(view.rows, xyz(points[i]));
-    bool inside = at.column >= 0.f && at.column < view.width && at.row >= 0.f && at.row < view.height;
+    bool inside = at.column >= 0.f && at.column < view.columns && at.row >= 0.f && at.row < view.height;
     int pixel = inside ? (int)at.row * view.width + (int)at.column : -1;
     if (pixels) pixels[i] = pixel;
     if (inside) atomic_max((int*)heights + pixel, float_bits(greater(at.height_mm, 1e-3f)));
@@ -46,7 +46,8 @@ ITEM_KERNEL flag_edges(int count, const int* pixels, View view, const float* hei
   for_each_item(count, [=](int i) {
     int pixel = pixels[i], width = view.width, edge = 0;
     flags[i] = 0;
-    if (pixel < 2 * width + 2 || pixel >= (view.height - 2) * width - 2) return;
+    int row = pixel / width, column = pixel % width;
+    if (row < 2 || row >= view.height - 2 || column < 2 || column >= view.columns - 2) return;
     float own = heights[pixel];
     float lowest = lesser(lesser(heights[pixel - 1], heights[pixel + 1]),
                           lesser(heights[pixel - width], heights[pixel + width]));
@@ -55,7 +56,7 @@ ITEM_KERNEL flag_edges(int count, const int* pixels, View view, const float* hei
       int step = (side & 1 ? 1 : -1) * (side & 2 ? width : 1);
       float inner = heights[pixel - step], outer = heights[pixel + step];
       if (magnitude(inner - own) > step_mm || lesser(own, 2 * own - inner) - outer <= step_mm) continue;
-      int at = side & 2 ? pixel / width : pixel % width, room = side & 1 ? (side & 2 ? view.height : width) - 1 - at : at;
+      int room = side == 0 ? column : side == 1 ? width - 1 - column : side == 2 ? row : view.height - 1 - row;
       for (int far = 2; outer == 0.f && far <= lesser(room, LONGEST_SHADOW); ++far) outer = heights[pixel + far * step];
       edge |= outer < own + step_mm;
     }

@@ -8,7 +8,8 @@ constexpr int ROW_ALIGNMENT = 32;
 struct View {
   float rows[16];  // of a 4x4 matrix that gives (column w, row w, height, w). Parallel rays have w = 1
   float eye[4];    // homogeneous
-  int width;
+  int columns;  // that were in the sensor's picture
+  int width;    // of a row in memory
   int height;
   float pixel_mm;
 };
@@ -27,7 +28,7 @@ INLINE Pixel<T> projected(const float* rows, Vec3<T> point) {
 
 // -1 outside the image.
 INLINE Ints pixel_index(const View& view, Pixel<Floats> at) {
-  Mask inside = (at.column >= 0.f) & (at.column < (float)view.width) & (at.row >= 0.f) & (at.row < (float)view.height);
+  Mask inside = (at.column >= 0.f) & (at.column < (float)view.columns) & (at.row >= 0.f) & (at.row < (float)view.height);
   Floats column = inside ? at.column : floats(-1.f), row = inside ? at.row : floats(0.f);
   return truncated(row) * view.width + truncated(column);
 }

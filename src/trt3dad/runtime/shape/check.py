@@ -1,135 +1,111 @@
-"""Holds a part's depths, size and completeness against their limits."""
+"""Holds a part's deviations, its completeness and its size against their limits."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
-from trt3dad.runtime.finding import Finding, MeasureName, Measures
+from trt3dad.runtime.finding import OF_THE_SCAN, SIGNED, Finding, MeasureName, Measures
 from trt3dad.runtime.part import Part
-from trt3dad.runtime.result import CheckScore, Defect
+from trt3dad.runtime.registration.alignment import Alignment, Target
+from trt3dad.runtime.registration.template import SurfaceIndex
+from trt3dad.runtime.result import CheckScore
 from trt3dad.runtime.settings import ShapeSettings
-from trt3dad.runtime.shape.alignment import Alignment
-from trt3dad.runtime.shape.choosing import align
-from trt3dad.runtime.shape.reading import Reading, read_part
-from trt3dad.runtime.shape.reasons import describe_fault
-from trt3dad.runtime.shape.regions import MOST_DEFECTS, deviations, extra_regions, extras, gap_regions, gaps
-from trt3dad.runtime.shape.stature import stature_measures, stature_mm
-from trt3dad.runtime.shape.template import Sites, SurfaceIndex, Template, Tolerances
+from trt3dad.runtime.shape.defects import Fault, Finder, merged
+from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.dimensions import form_measures, height_mm
+from trt3dad.runtime.shape.presence import by_patches, by_sight
+from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
+from trt3dad.runtime.shape.template import Template
+from trt3dad.runtime.shape.tuning import MOST_DEFECTS
 
-_HALO = 0.9
-_DOUBTS = ("untaught", "out_of_view")
-DEPTH_MEASURES: tuple[MeasureName, ...] = ("point_depth", "site_excess", "area_depth")
-
-
-def pose_measures(alignment: Alignment) -> Measures:
-    return {
-        "growth": abs(alignment.growth),
-        "bend_mm": alignment.bend_mm,
-        "misfit": 1 - alignment.fit,
-        "untaught": 1 - alignment.judged,
-    }
-
-
-def site_measures(reading: Reading, sites: Sites, tolerances: Tolerances) -> Measures:
-    worst = (np.abs(reading.depths_mm) / tolerances.depths_mm).max(axis=1) / reading.slack
-    return {
-        **dict(zip(DEPTH_MEASURES, worst.tolist(), strict=True)),
-        "missing_mm2": float(gap_regions(reading, sites, tolerances)[1].max()),
-        "extra_mm2": float(extra_regions(reading, sites, tolerances)[1].max()),
-        "out_of_view": reading.out_of_view,
-    }
+_LOCAL: tuple[MeasureName, ...] = ("deviation", "missing_px", "extra_px")
 
 
 class ShapeCheck:
-    def __init__(
-        self, device: Device, templates: Sequence[Template], limits: Measures, settings: ShapeSettings
-    ) -> None:
-        self._templates, self._limits, self._settings = templates, limits, settings
-        self._indices = [(SurfaceIndex(device, template.surface), template.hints) for template in templates]
-        self._neighbours = [device.upload(template.sites.neighbours, np.int32) for template in templates]
-        self._limits_mm = [self._depth_limits_mm(template) for template in templates]
+    """For one resting pose."""
 
-    def index(self, template: int) -> SurfaceIndex:
-        return self._indices[template][0]
-
-    def align(self, part: Part) -> Alignment:
-        return align(part, self._indices, self._settings.fixtured)
+    def __init__(self, device: Device, template: Template, limits: Measures, settings: ShapeSettings) -> None:
+        self.target = Target(SurfaceIndex(device, template.surface), template.initial)
+        self._template, self._settings, self._limits = template, settings, dict(limits)
+        self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
+        if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
+            self._limits["blind_px"] = max(limits["blind_px"], limits["missing_px"])
+        if settings.defect_depth_mm is not None:
+            self._limits["bow_mm"] = settings.defect_depth_mm
 
     def __call__(self, part: Part, alignment: Alignment) -> Finding:
-        template, limits_mm = self._templates[alignment.template], self._limits_mm[alignment.template]
-        reading = read_part(part, alignment, template.sites, self._neighbours[alignment.template])
-        if reading.slack > 1 and self._settings.defect_depth_mm is None:
-            limits_mm = limits_mm * reading.slack
-        measures = pose_measures(alignment) | site_measures(reading, template.sites, template.tolerances)
-        if template.stature_mm is not None and (view := alignment.placement.view):
-            measures |= stature_measures(stature_mm(part, view), template.stature_mm, template.surface)
-        ratios = {name: value / self._limits[name] for name, value in measures.items() if name not in DEPTH_MEASURES}
-        if ratios["misfit"] > 1:  # depths measured from a wrong pose are no dents
-            reason = describe_fault("misfit", measures, alignment, [])
-            return Finding(CheckScore(score=ratios["misfit"], limit=1.0), measures, reason)
+        template, limits, device = self._template, self._limits, part.device
+        measures: Measures = {"misfit": 1 - alignment.fit}
+        if measures["misfit"] > limits["misfit"]:  # distances from a wrong pose are no dents
+            score = CheckScore(score=measures["misfit"] / limits["misfit"], limit=1.0)
+            return Finding(score, measures, describe_measure("misfit", measures["misfit"], 0.0))
 
-        sites, tolerances, site_ratios = template.sites, template.tolerances, np.abs(reading.depths_mm) / limits_mm
-        ratios["point_depth"], found = self._judge_depths(part, reading, template, site_ratios.max(axis=0))
-        defects: dict[MeasureName, list[Defect]] = {"point_depth": found}
-        if ratios["missing_mm2"] > 1:
-            regions = gap_regions(reading, sites, tolerances)
-            defects["missing_mm2"] = gaps(part, alignment, sites, *regions, self._limits["missing_mm2"])
-        if ratios["extra_mm2"] > 1:
-            regions = extra_regions(reading, sites, tolerances)
-            defects["extra_mm2"] = extras(part, alignment, reading, sites, *regions, self._limits["extra_mm2"])
+        deviations = Deviations.of(part, alignment, template.zones)
+        responses = deviations.respond(self._noise)
+        scores = device.download(deviations.scores(responses, self._noise, limits["deviation"]))
+        if alignment.viewpoint is None:
+            presence = by_patches(part, template.patches, responses, template.zones)
+        else:
+            presence = by_sight(part, alignment, deviations, self.target.index.free_space, template.zones)
+        measures |= presence.measures(alignment) | form_measures(
+            self.target.form, alignment.coefficients - template.usual_coefficients
+        )
+        measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
+        if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
+            measures["height_mm"] = above_mm - template.usual_height_mm
+        ratios = {name: abs(value) / limits[name] for name, value in measures.items()}
+
+        faults: list[Fault] = []
+        if any(ratios[name] > 1 for name in (*_LOCAL, "blind_px")):
+            finder = Finder(part, alignment, deviations)
+            by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
+            seen = [*finder.missing_and_extra(presence, limits["missing_px"], limits["extra_px"])]
+            seen += finder.broken_outline(presence, limits["blind_px"])
+            faults = sorted(map(self._as_stated, merged(seen, by_depth)), key=lambda fault: -fault.score)
+        # A defect speaks for its measure, since a stated limit may let it through.
+        # How much of a good part can be judged varies widely, so that enters the score only once it fails.
+        counted = {
+            name: ratio
+            for name, ratio in ratios.items()
+            if (ratio > 1) == (name in OF_THE_SCAN) or name not in (*_LOCAL, *OF_THE_SCAN)
+        }
+        defects = [fault.defect for fault in faults if fault.score > 1][:MOST_DEFECTS]
+        failed = sorted(
+            (name for name, ratio in counted.items() if ratio > 1),
+            key=lambda name: (name not in SIGNED, -counted[name]),
+        )
+        words = {name: describe_measure(name, measures[name], part.spacing_mm) for name in failed}
+        flaws = [words[name] for name in failed if name not in OF_THE_SCAN] + (
+            [describe_defects(defects)] if defects else []
+        )
 
         def point_scores() -> Buffer:
-            device, scores = part.device, part.device.empty(len(part.cloud))
-            regions, areas_mm2 = extra_regions(reading, sites, tolerances)
-            extra_scores = np.where(regions < 0, np.nan, areas_mm2[regions] / self._limits["extra_mm2"])
-            by_site = map(device.upload, (limits_mm[0], _site_map(site_ratios, sites), extra_scores))
-            device.launch("score_points", len(scores), reading.point_depths_mm, reading.point_sites, *by_site, scores)
-            return scores
+            return device.upload(_map(scores, faults))
 
-        # How much of a good part can be judged varies widely, so doubts enter the score only once they fail.
-        score = float(np.max([ratio for name, ratio in ratios.items() if name not in _DOUBTS or ratio > 1]))
-        faults = sorted(
-            (name for name, ratio in ratios.items() if ratio > 1),
-            key=lambda name: (name not in ("growth", "outline"), -ratios[name]),
-        )
-        certain = [name for name in faults if name not in _DOUBTS]
-        reason = "; ".join(
-            describe_fault(name, measures, alignment, defects.get(name, [])) for name in certain or faults[:1]
-        )
-        listed = [defect for name in faults for defect in defects.get(name, [])]
-        return Finding(
-            CheckScore(score=score, limit=1.0), measures, reason, bool(certain) or not faults, listed, point_scores
-        )
+        score = CheckScore(score=max([*counted.values(), *(fault.score for fault in faults)]), limit=1.0)
+        reason = "; ".join(flaws or words.values())
+        return Finding(score, measures, reason, bool(flaws) or not failed, defects, point_scores, presence.coverage)
 
-    def _depth_limits_mm(self, template: Template) -> Array:
-        if (depth_mm := self._settings.defect_depth_mm) is not None:  # a summed excess is no depth
-            return np.full_like(template.tolerances.depths_mm, np.array([[depth_mm], [np.inf], [depth_mm]]))
-        multiples = np.array([self._limits[name] for name in DEPTH_MEASURES], np.float32)
-        return np.asarray(template.tolerances.depths_mm * multiples[:, None])
-
-    def _judge_depths(
-        self, part: Part, reading: Reading, template: Template, site_scores: Array
-    ) -> tuple[float, list[Defect]]:
-        worst, least_area_mm2 = float(site_scores.max()), self._settings.defect_area_mm2
-        if worst <= 1:
-            return worst, []
-        found = deviations(part, reading, template, site_scores)
-        if least_area_mm2 is not None and 0 < len(found) < 10 * MOST_DEFECTS:
-            found = sorted(
-                ((min(score, defect.area_mm2 / least_area_mm2), defect) for score, defect in found),
-                key=lambda pair: -pair[0],
-            )
-            worst = found[0][0]
-        return worst, [defect for score, defect in found if score > 1][:MOST_DEFECTS]
+    def _as_stated(self, fault: Fault) -> Fault:
+        """A flaw must both stand out of the good parts and reach the limits in mm, its zone's if it lies in one."""
+        zone = next((zone for zone in self._template.zones if not zone.ignored and zone.holds(fault.place_mm)), None)
+        defect, score = fault.defect, fault.score
+        depth_mm = (zone and zone.defect_depth_mm) or self._settings.defect_depth_mm
+        area_mm2 = (zone and zone.defect_area_mm2) or self._settings.defect_area_mm2
+        if depth_mm and defect.depth_mm:
+            score = min(score, abs(defect.depth_mm) / depth_mm)
+        if area_mm2 and defect.kind in ("dent", "bump"):
+            score = min(score, defect.area_mm2 / area_mm2)
+        return replace(fault, score=score)
 
 
-def _site_map(site_ratios: Array, sites: Sites) -> Array:
-    """A dent fades into the noise before its true edge, so the map carries a broad score one neighbourhood further.
-
-    The fine scales are noisier, so under the limit they are squared. The map still crosses 1 just where the check does.
-    """
-    _, excess, broad = site_ratios
-    halo = np.minimum(broad[sites.neighbours].max(axis=1), 1) * _HALO
-    return np.asarray(np.maximum(np.maximum(halo, broad), excess * np.minimum(excess, 1)))
+def _map(scores: Array, faults: list[Fault]) -> Array:
+    """Each defect's points peak at its score, so the map crosses 1 just where the check does."""
+    shown = scores.copy()
+    for fault in reversed(faults):
+        own = scores[fault.rows]
+        gentle = fault.defect.kind in ("dent", "bump") and np.nan_to_num(own).max(initial=0) > 1
+        shown[fault.rows] = own * (fault.score / np.nanmax(own)) if gentle else fault.score
+    return shown

@@ -4,35 +4,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trt3dad.runtime.finding import MeasureName, Measures
+from trt3dad.runtime.finding import MeasureName
 from trt3dad.runtime.result import Defect
-from trt3dad.runtime.shape.alignment import Alignment
+
+_TOO = {
+    "length_mm": ("short", "long"),
+    "width_mm": ("narrow", "wide"),
+    "thickness_mm": ("thin", "thick"),
+    "height_mm": ("low", "high"),
+}
 
 
-def describe_fault(name: MeasureName, measures: Measures, alignment: Alignment, defects: Sequence[Defect]) -> str:
-    if defects:
-        return _describe_defect(defects[0]) + (f" (and {len(defects) - 1} more)" if len(defects) > 1 else "")
+def describe_measure(name: MeasureName, value: float, pixel_mm: float) -> str:
+    if name in _TOO:
+        return f"{rounded(abs(value))} mm too {_TOO[name][value > 0]}"
     return {
-        "misfit": f"does not match the good parts in any pose: {alignment.fit:.0%} of it lies on the template",
-        "growth": f"{abs(alignment.growth):.1%} {'larger' if alignment.growth > 0 else 'smaller'} than the good parts",
-        "outline": f"its outline is {measures.get('outline', 0):.1%} off the good parts' size",
-        "height_mm": f"its height is {rounded(measures.get('height_mm', 0))} mm off the good parts'",
-        "bend_mm": f"bent by {rounded(alignment.bend_mm)} mm",
-        "out_of_view": f"{measures['out_of_view']:.0%} of the part is out of the sensor's view; centre it",
-        "untaught": f"only {alignment.judged:.0%} of the scan shows what the good scans did; add scans of this side",
+        "misfit": f"does not match the good parts in any pose: {1 - value:.0%} of it lies on the template",
+        "bow_mm": f"bowed by {rounded(value)} mm",
+        "blind_px": (
+            f"no data on {rounded(value * pixel_mm**2)} mm² where the good scans had some, which could hide a flaw "
+            "or be a deep hole; check for glints and dirt, and scan it again"
+        ),
+        "out_of_view": f"{value:.0%} of the part is out of the sensor's view; centre it",
+        "unjudged": f"{value:.0%} of the part is masked or was in no good scan; add scans of this side",
     }.get(name, "the surface deviates from the good parts'")
+
+
+def describe_defects(defects: Sequence[Defect]) -> str:
+    first, more = defects[0], f" (and {len(defects) - 1} more)" if len(defects) > 1 else ""
+    depth = {"dent": " {} mm deep", "bump": " {} mm high"}.get(first.kind, "").format(rounded(abs(first.depth_mm)))
+    return f"{first.name}{depth}, {rounded(first.area_mm2)} mm²{more}"
 
 
 def rounded(value: float) -> str:
     """Two significant digits, or the nearest whole number; never an exponent."""
     return f"{value:,.0f}" if value >= 10 else np.format_float_positional(value, 2, fractional=False, trim="-")
-
-
-def _describe_defect(defect: Defect) -> str:
-    depth, area = f"{rounded(abs(defect.depth_mm))} mm", f"{rounded(defect.area_mm2)} mm²"
-    return {
-        "dent": f"dent {depth} deep, {area}",
-        "bump": f"bump {depth} high, {area}",
-        "extra": f"extra material reaching {depth} from the part, {area}",
-        "missing": f"{area} of surface missing",
-    }[defect.kind]

@@ -16,14 +16,14 @@ _ROUGHNESS_POINTS = 24
 
 def patches_of(part: Part) -> Patches:
     settings = part.settings.surface
-    grid = part.cloud.grid if settings.full_resolution else part.working(next(iter(part.views()), None))
+    grid = part.cloud.grid if settings.full_resolution else part.working(part.viewpoint)
     if not settings.roughness:
         return describe_patches(grid, settings)
     neighbours = round(
-        _ROUGHNESS_POINTS * (part.sensing.spacing_mm / max(part.spacing_mm, 1e-9)) ** 2
+        _ROUGHNESS_POINTS * (part.sensor.spacing_mm / max(part.spacing_mm, 1e-9)) ** 2
     )  # the same area at any density
     neighbours = min(max(neighbours, _ROUGHNESS_POINTS // 2), 4 * _ROUGHNESS_POINTS, len(part.cloud))
-    return describe_patches(grid, settings, Detail(part.cloud.grid, neighbours, part.sensing.noise_mm))
+    return describe_patches(grid, settings, Detail(part.cloud.grid, neighbours, part.sensor.noise_mm))
 
 
 def ranked_distance(distances: Array, settings: SurfaceSettings) -> float:

@@ -15,8 +15,10 @@ from trt3dad.runtime.geometry.cloud import Cloud, fit_planes, point_spacing_mm, 
 from trt3dad.runtime.geometry.frames import principal_frame, spread_directions
 from trt3dad.runtime.geometry.grid import bulk_size
 from trt3dad.runtime.geometry.visibility import facing, unoccluded
-from trt3dad.runtime.part import Sensing, bulging_side
+from trt3dad.runtime.part import bulging_side
 from trt3dad.runtime.scan import MM_PER_UNIT
+from trt3dad.runtime.scene import Scene
+from trt3dad.runtime.sensor import FullSurface, Orthographic, Pinhole, SensorModel, UnknownSide
 from trt3dad.runtime.settings import Settings
 
 _WORKING_POINTS = 4000
@@ -62,41 +64,43 @@ class _Survey:
         return min(hidden), sides[0 if hidden[0] < _ONE_LAYER else np.argmin(hidden)]
 
 
-def survey_sensing(device: Device, references: Sequence[Reference], settings: Settings) -> Sensing:
+def survey_sensor(device: Device, references: Sequence[Reference], scene: Scene, settings: Settings) -> SensorModel:
     surveys = [_survey(device, reference) for reference in references[:: math.ceil(len(references) / _SURVEYED_SCANS)]]
     size_mm, spacing_mm, area_mm2, noise_mm = np.median(
         [(s.size_mm, s.spacing_mm, s.area_mm2, s.noise_mm) for s in surveys], axis=0
     ).tolist()
     if not spacing_mm > 1e-6 * size_mm > 0:
         raise BankError("the good scans' points do not form a surface; check them with: trt3dad info FILE")
-    sensing = Sensing(
+    # Thinning gives the same density from any scan only if a disc holds a few points.
+    radius_mm = max(math.sqrt(area_mm2 / _WORKING_POINTS / math.pi), 0.85 * spacing_mm)
+    return SensorModel(
         size_mm=size_mm,
         spacing_mm=spacing_mm,
         noise_mm=max(noise_mm, 1e-4 * size_mm),
-        # Thinning gives the same density from any scan only if a disc holds a few points.
-        working_radius_mm=max(math.sqrt(area_mm2 / _WORKING_POINTS / math.pi), 0.85 * spacing_mm),
+        working_radius_mm=radius_mm,
+        area_mm2=area_mm2,
+        seen=_seen(surveys, references, scene, settings),
+        floor=scene.floor,
     )
-    if any(reference.camera for reference in references):
-        viewpoint_mm: Array | None = np.zeros(3)
-    elif isinstance(settings.viewpoint, tuple):
-        viewpoint_mm = np.multiply(settings.viewpoint, MM_PER_UNIT[settings.unit])
-    elif settings.viewpoint == "all":
-        return sensing
-    elif np.mean([survey.seen_from_origin() for survey in surveys]) > 0.5:
-        viewpoint_mm = np.zeros(3)
-    else:
-        viewpoint_mm = None
-    if viewpoint_mm is not None:
-        sight_mm = viewpoint_mm - np.mean([survey.centre_mm for survey in surveys], axis=0)
-        return sensing.model_copy(
-            update={"one_sided": True, "viewpoint_mm": _vector(viewpoint_mm), "sight_mm": _vector(sight_mm)}
-        )
+
+
+def _seen(
+    surveys: Sequence[_Survey], references: Sequence[Reference], scene: Scene, settings: Settings
+) -> FullSurface | Pinhole | Orthographic | UnknownSide:
+    cameras = [reference.camera for reference in references if reference.camera]
+    if side := scene.sensor_side or next((getattr(camera, "sensor_side", None) for camera in cameras), None):
+        return Orthographic(direction=(0, 0, side))
+    if isinstance(settings.viewpoint, tuple) and not cameras:
+        return Pinhole(eye_mm=_vector(np.multiply(settings.viewpoint, MM_PER_UNIT[settings.unit])))
+    if settings.viewpoint == "all" and not cameras:
+        return FullSurface()
+    if cameras or np.mean([survey.seen_from_origin() for survey in surveys]) > 0.5:
+        return Pinhole(eye_mm=(0, 0, 0), sight_mm=_vector(-np.mean([each.centre_mm for each in surveys], axis=0)))
     hidden, sides = zip(*(survey.best_side() for survey in surveys[:3]), strict=True)
     if np.median(hidden) >= _ONE_LAYER:
-        return sensing
-    side = np.mean(sides, axis=0)
-    agreed = len(sides) > 1 and np.linalg.norm(side) > 0.95
-    return sensing.model_copy(update={"one_sided": True, "sight_mm": _vector(side * 4 * size_mm) if agreed else None})
+        return FullSurface()
+    side_mean = np.mean(sides, axis=0)
+    return UnknownSide(direction=_vector(side_mean) if len(sides) > 1 and np.linalg.norm(side_mean) > 0.95 else None)
 
 
 def _survey(device: Device, reference: Reference) -> _Survey:

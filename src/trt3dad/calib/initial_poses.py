@@ -6,30 +6,33 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.geometry.frames import frame_along, principal_frame, spins, spread_directions, transform
-from trt3dad.runtime.geometry.grid import upload_points
+from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.geometry.visibility import facing, unoccluded
-from trt3dad.runtime.shape.icp import distinct, refine
-from trt3dad.runtime.shape.template import PoseHints, SurfaceIndex
+from trt3dad.runtime.registration.icp import distinct, refine
+from trt3dad.runtime.registration.search import with_edges
+from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
+from trt3dad.runtime.registration.tuning import COARSE, FINE, MEDIUM
 
+_LANDMARKS = 3000
 _CLEAR_AXIS = 1.25  # the ratio of two variances from which their axes cannot be mistaken
 _MOST_SYMMETRIES = 96
 _NEARLY = 0.25  # poses that cost more than this are told apart by any sample
 _NEAR_A_TAUGHT_SIDE = np.cos(np.radians(40))
 
 
-def pose_hints(index: SurfaceIndex, viewpoints_mm: Sequence[Array], T_template_fixture: Array) -> PoseHints:
+def initial_poses(index: SurfaceIndex, viewpoints_mm: Sequence[Array], T_template_fixture: Array) -> InitialPoses:
     """Without viewpoints the template is a whole surface, which can be seen from any side."""
     surface = index.surface
-    points_mm, normals = surface.surfels_mm[surface.landmarks, :3], surface.normals[surface.landmarks, :3]
+    points_mm, normals = surface.landmarks(_LANDMARKS)
     T_template_principal = principal_frame(points_mm)
     variances = np.square((points_mm - T_template_principal[:3, 3]) @ T_template_principal[:3, :3]).mean(axis=0)
     clear = variances[:2] > _CLEAR_AXIS * variances[1:]
     turns = _turns_about_axes(12 if clear.all() else 24)
     if not clear.any():
         turns = np.concatenate([turns, _all_turns(42, 12)])
-    return PoseHints(
-        whole_starts=T_template_principal @ transform(turns),
-        sided_starts=_sided_starts(index, points_mm, normals, viewpoints_mm),
+    return InitialPoses(
+        whole=T_template_principal @ transform(turns),
+        sided=_sided_starts(index, points_mm, normals, viewpoints_mm),
         symmetries=_symmetries(index, points_mm, T_template_principal),
         T_template_fixture=T_template_fixture,
     )
@@ -55,12 +58,12 @@ def _sided_starts(index: SurfaceIndex, points_mm: Array, normals: Array, viewpoi
         taught = taught[~np.tril(taught @ taught.T > np.cos(np.radians(12)), -1).any(axis=1)]
         nearness = (sides @ taught.T).max(axis=1)
         sides = np.vstack([taught, sides[(nearness > _NEAR_A_TAUGHT_SIDE) & (nearness < np.cos(np.radians(15)))]])
-        distance_mm = float(np.median(np.linalg.norm(sights, axis=1)))
-    starts = []
+        distance_mm = min(float(np.median(np.linalg.norm(sights, axis=1))), 50 * surface.size_mm)
+    starts, gap_mm = [], surface.spacing_mm * (len(surface.surfels_mm) / len(points_mm)) ** 0.5
     for side in sides:
         viewpoint_mm = centre + side * distance_mm
         cosines = facing(points_mm, normals, viewpoint_mm)
-        seen = (cosines > 0.15) & unoccluded(points_mm, cosines, viewpoint_mm, 1.5 * surface.landmark_spacing_mm)
+        seen = (cosines > 0.15) & unoccluded(points_mm, cosines, viewpoint_mm, 2 * gap_mm)
         middle = points_mm[seen].mean(axis=0) if seen.any() else centre
         starts.append(transform(frame_along(viewpoint_mm - middle + 1e-9) @ spins(16), middle))
     return np.concatenate(starts)
@@ -68,13 +71,16 @@ def _sided_starts(index: SurfaceIndex, points_mm: Array, normals: Array, viewpoi
 
 def _symmetries(index: SurfaceIndex, points_mm: Array, T_template_principal: Array) -> Array:
     """The template is registered to itself from many starts; the poses that nearly fit are its symmetries."""
-    size_mm, sample = index.surface.size_mm, upload_points(index.device, points_mm[:512])
+    size_mm, sample = (
+        index.surface.size_mm,
+        index.device.upload(with_edges(with_w(points_mm[:384], 0), index.surface.edges_mm)),
+    )
     turns = transform(np.concatenate([_turns_about_axes(48), _all_turns(60, 16)]))
     starts = T_template_principal @ turns @ np.linalg.inv(T_template_principal)
-    poses, costs = refine(index, sample[:128], starts, [0.1, 0.05, 0.03, 0.02, 0.015, 0.015], rough=True)
+    poses, costs = refine(index, sample[:128], starts, COARSE.tolerances[2:] + MEDIUM.tolerances[2:], coarse=True)
     poses, costs = refine(
-        index, sample, distinct(poses, costs, size_mm, 2 * _MOST_SYMMETRIES), [0.015, 0.01, 0.006, 0.006]
+        index, sample, distinct(poses, costs, size_mm, 2 * _MOST_SYMMETRIES), FINE.tolerances[:3] + FINE.tolerances[2:3]
     )
     # The identity goes first, so that whatever has slid back to it is dropped with it.
     poses, costs = np.concatenate([np.eye(4)[None], poses[costs < _NEARLY]]), np.append(-1, costs[costs < _NEARLY])
-    return distinct(poses, costs, size_mm, _MOST_SYMMETRIES + 1, apart=0.03)[1:]
+    return distinct(poses, costs, size_mm, _MOST_SYMMETRIES + 1)[1:]

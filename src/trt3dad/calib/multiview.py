@@ -1,0 +1,132 @@
+"""Multi-view registration: lays the good scans over each other. Those that do not fit form other groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trt3dad.calib.initial_poses import initial_poses
+from trt3dad.calib.layers import Layer, thinned_layers
+from trt3dad.calib.references import Preparer
+from trt3dad.calib.surfels import Variation, build_surface
+from trt3dad.calib.tuning import CONTRADICTS, FLEX, JOINS, LOOSE, OVERLAPS, RIGID_BOW, TEMPLATE_POINTS
+from trt3dad.runtime.bank import Reference
+from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment, Target, align
+from trt3dad.runtime.registration.template import Surface, SurfaceIndex
+from trt3dad.runtime.registration.tuning import CONVINCING, UNCONTRADICTED
+from trt3dad.runtime.shape.deviation import Deviations
+from trt3dad.runtime.shape.presence import by_sight
+
+_DRAFT_POINTS = 120_000
+MOST_GROUPS = 8
+
+
+@dataclass
+class Group:
+    layers: list[Layer]
+    allowed: Variation
+    lookalikes: list[Reference] = field(default_factory=list)
+    """Scans that lie on it, but that it contradicts: flawed parts, or a face with the same outline."""
+
+    @property
+    def variation(self) -> Variation:
+        between_mm = [layer.noise_mm for layer in self.layers if layer.noise_mm]
+        return self.allowed._replace(noise_mm=max(self.allowed.noise_mm, float(np.median(between_mm or [0]))))
+
+    def target(self, preparer: Preparer, surface: Surface) -> Target:
+        index, first = SurfaceIndex(preparer.device, surface), self.layers[0]
+        viewpoints_mm = [layer.viewpoint.place_mm(surface.size_mm) for layer in self.layers if layer.viewpoint]
+        T_template_scan = first.T_template_part @ transform(shift=-preparer.part(first.reference).cloud.origin_mm)
+        return Target(index, initial_poses(index, viewpoints_mm, T_template_scan))
+
+    def draft(self, preparer: Preparer, layers: Sequence[Layer]) -> Surface:
+        thinned, sensor = thinned_layers(layers, _DRAFT_POINTS), preparer.sensor
+        return build_surface(preparer.device, thinned, sensor, self.variation, orient=sensor.single_view).surface
+
+
+def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:
+    """The groups, largest first. Parts are taken to be rigid, then flexible, then as unlike as cartons are."""
+    sensor, count = preparer.sensor, len(references)
+    rigid = _groups(preparer, references, Variation(sensor.noise_mm))
+    bow_mm = np.median([layer.bow_mm for layer in rigid[0].layers[1:]] or [0])
+    agreed = sum(len(group.layers) for group in rigid if len(group.layers) > 1) >= 0.75 * count or count == 1
+    if agreed and bow_mm < max(RIGID_BOW * sensor.size_mm, 10 * sensor.noise_mm):
+        return rigid
+    for variation in (
+        Variation(sensor.noise_mm, FLEX * sensor.size_mm),
+        Variation(max(sensor.noise_mm, LOOSE * sensor.size_mm)),
+    ):
+        layers = _groups(preparer, references, variation, most=1)[0].layers
+        # From the part in the middle of the others, each has the least way to bend.
+        forms = np.array(
+            [np.zeros(63) if layer.coefficients is None else layer.coefficients.ravel() for layer in layers]
+        )
+        middle = layers[np.square(forms - forms.mean(axis=0)).sum(axis=1).argmin()].reference
+        groups = _groups(preparer, sorted(references, key=lambda reference: reference is not middle), variation)
+        if len(groups[0].layers) >= max(0.75 * count, len(rigid[0].layers)):
+            return groups
+    return rigid
+
+
+def _groups(
+    preparer: Preparer, references: Sequence[Reference], variation: Variation, most: int = MOST_GROUPS
+) -> list[Group]:
+    most_points, waiting, groups = 2 * TEMPLATE_POINTS // max(len(references), 2), list(references), list[Group]()
+    while waiting and len(groups) < most:
+        part = preparer.part(reference := waiting.pop(0))
+        # The template's frame is the first scan's principal one.
+        first = Layer.first(reference, part, np.linalg.inv(part.T_part_principal), part.viewpoint, most_points)
+        groups.append(Group([first], variation))
+        _grow(preparer, groups[-1], waiting, most_points)
+    return sorted(groups, key=lambda group: -len(group.layers))
+
+
+def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_points: int) -> None:
+    """Scans that overlap most join first, so that a ring of views closes step by step."""
+    while waiting:
+        target, offers, group.lookalikes = group.target(preparer, group.draft(preparer, group.layers)), [], []
+        for reference in waiting:
+            alignment = align(part := preparer.part(reference), [target])
+            if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
+                continue
+            if _contradiction(part, alignment) < CONTRADICTS:
+                offers.append((alignment, Layer.aligned(reference, part, alignment, most_points)))
+            elif alignment.overlap > CONVINCING:
+                group.lookalikes.append(reference)
+        if not offers:
+            break
+        if preparer.sensor.single_view:  # a contradicted pose may be a wrong one, which a fuller draft will show
+            offers = [offer for offer in offers if offer[0].fit >= UNCONTRADICTED] or offers
+            offers = [
+                offer for offer in offers if offer[0].overlap >= JOINS * max(other.overlap for other, _ in offers)
+            ]
+        group.layers += [layer for _, layer in offers]
+        waiting[:] = [each for each in waiting if not any(each is layer.reference for _, layer in offers)]
+    if preparer.sensor.single_view and len(group.layers) > 2:
+        _relax(preparer, group, most_points)
+
+
+def _contradiction(part: Part, alignment: Alignment) -> float:
+    """The share of a view that is missing, extra or blind. Two different faces can share a plane, but little else."""
+    if alignment.viewpoint is None:
+        return 0.0
+    presence = by_sight(part, alignment, Deviations.of(part, alignment), alignment.target.index.free_space)
+    return max(
+        (len(presence.missing.cells) + len(presence.extra.cells)) / len(part.cloud),
+        len(presence.blind.cells) / len(part.cloud) / 10,
+    )
+
+
+def _relax(preparer: Preparer, group: Group, most_points: int) -> None:
+    """Each scan is fitted again to the others, which spreads out the drift that a chain of views gathers."""
+    layers, folds = group.layers, min(len(group.layers), 3)
+    for fold in range(folds):
+        target = group.target(
+            preparer, group.draft(preparer, [layer for row, layer in enumerate(layers) if row % folds != fold])
+        )
+        for row in range(fold, len(layers), folds):
+            alignment = layers[row].realign(target, part := preparer.part(layers[row].reference))
+            if alignment.overlap >= OVERLAPS:
+                layers[row] = Layer.aligned(layers[row].reference, part, alignment, most_points)

@@ -1,0 +1,108 @@
+"""Learns the noise model from held-out scans. A few scans say little about one place, and much about the sensor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING
+from trt3dad.errors import ScanError
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant
+from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.template import NoiseModel, Patches
+
+_FALLING = ("INCIDENCE", "EDGE_ACROSS", "EDGE_DOWN")  # the features whose higher bins are the calmer ones
+
+
+class Sample:
+    """The judged points of all the held-out scans, by their bins and patches."""
+
+    def __init__(self, bins: Sequence[Array], patches: Sequence[Array], ring: Array) -> None:
+        kinds, self._kinds = np.unique(np.concatenate(bins), return_inverse=True)
+        self._digits = kinds >> 3 * np.arange(kernel_constant("FEATURES"))[:, None] & kernel_constant("BINS") - 1
+        self._counts, self._ring, self._scans = np.bincount(self._kinds), ring, len(bins)
+        self.places = np.concatenate([rows + scan * ring.shape[1] for scan, rows in enumerate(patches)])
+        """Each point's scan times the number of patches, plus its patch."""
+        self._points_around = self._around(None)
+
+    def fit_factors(self, values: Array, power: int) -> Array:
+        """(features, bins): factors whose product is the power mean of the values with those bins.
+
+        This is iterative proportional fitting, of the logarithm as a sum of small tables. A high power heeds the tails.
+        """
+        width, powers = kernel_constant("BINS"), np.abs(values).astype(np.float64) ** power
+        due = np.array([np.bincount(digits, self._counts, width) for digits in self._digits])
+        factors = np.ones_like(due)
+        factors[0] = np.minimum(powers, np.quantile(powers[:: len(powers) // 20_000 + 1], 0.999)).mean() + 1e-30
+
+        def expected() -> Array:
+            return np.asarray(np.take_along_axis(factors, self._digits, axis=1).prod(axis=0))
+
+        for _ in range(3):
+            sums = np.bincount(self._kinds, np.minimum(powers, (OUTLYING**power * expected())[self._kinds]))
+            for feature in [*range(len(factors))] * 3:
+                row = factors[feature]
+                row *= (np.bincount(self._digits[feature], sums / expected(), width) + FEW_POINTS) / (
+                    due[feature] + FEW_POINTS
+                )
+                # Otherwise low factors would offset high ones, and leave a rare mix of bins far too calm.
+                np.maximum(row, row[due[feature].argmax()], out=row)
+        for feature, row in enumerate(
+            factors
+        ):  # a bin that was hardly seen is no calmer than the calmer ones before it
+            order = np.s_[:: -1 if feature in map(kernel_constant, _FALLING) else 1]
+            row[order] = np.where(due[feature, order] < FEW_POINTS, np.maximum.accumulate(row[order]), row[order])
+        return np.asarray(factors ** (1 / power))
+
+    def spreads(self, factors: Array) -> Array:
+        return np.asarray(np.take_along_axis(factors, self._digits, axis=1).prod(axis=0)[self._kinds])
+
+    def fit_places(self, normalised: Array) -> Array:
+        """(scans + 1, patches): how much more good parts vary at each patch, without each scan and then with all.
+
+        Only what chance does not explain counts, and that the more the fewer scans there are, as in Student's t.
+        """
+        seen, means = self._points_around > 0, self._around(np.square(normalised)) / np.maximum(self._points_around, 1)
+        scans, total = (values.sum(axis=0) - np.vstack([values, np.zeros(values.shape[1])]) for values in (seen, means))
+        scans = np.maximum(scans, 1)
+        return np.asarray(np.sqrt(1 + (1 + 12 / scans) * np.maximum(total / scans - 1 - 2 * np.sqrt(2 / scans), 0)))
+
+    def _around(self, values: Array | None) -> Array:
+        sums = np.bincount(self.places, values, self._scans * self._ring.shape[1]).reshape(self._scans, -1)
+        return np.asarray(sums + sums[:, self._ring].sum(axis=1))
+
+
+def learn_noise(device: Device, scans: Sequence[Deviations], patches: Patches, rings: Buffer) -> list[NoiseModel]:
+    """A model whose places have not seen each scan, and last the one whose places have seen them all."""
+    filters, count = kernel_constant("FILTERS"), len(scans)
+    factors = np.ones((kernel_constant("FEATURES"), kernel_constant("BINS"), filters), np.float32)
+    places = np.ones((count + 1, len(patches), filters), np.float32)
+    found = [device.download_all(scan.cells, scan.bins, scan.patches, scan.residuals.distances_mm) for scan in scans]
+    cells, bins, rows, distances_mm = zip(*([values[each[0] >= 0] for values in each] for each in found), strict=True)
+    if not all(map(len, cells)):
+        raise ScanError("one of them has no point that the others can judge")
+    sample = Sample(bins, rows, patches.rings[0])
+
+    def learn(column: int, values: Array, power: int) -> Array:
+        factors[..., column] = sample.fit_factors(values, power)
+        normalised = values / sample.spreads(factors[..., column])
+        places[..., column] = sample.fit_places(normalised)
+        return np.asarray(normalised / places[..., column].ravel()[sample.places])
+
+    learn(0, np.concatenate([each / scan.gain for each, scan in zip(distances_mm, scans, strict=True)]), power=2)
+    usual_mm = float(np.median(sample.spreads(factors[..., 0])[::97]))
+    responses = np.hstack(
+        [
+            device.download(scan.respond(Noise(device, NoiseModel(factors, places[row], usual_mm), rings)).filtered)[
+                1:, cells[row]
+            ]
+            * scan.sparseness
+            for row, scan in enumerate(scans)
+        ]
+    )
+    firsts = np.cumsum([0, *map(len, cells[:-1])])
+    for column, (values, caution) in enumerate(zip(responses, CAUTIONS, strict=True), start=1):
+        # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
+        largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
+        factors[0, :, column] *= caution * max(np.median(largest), 1)
+    return [NoiseModel(factors, each, usual_mm) for each in places]

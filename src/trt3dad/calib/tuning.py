@@ -1,0 +1,64 @@
+"""Every tuned number of the shape check's calibration and of the limits."""
+
+from typing import NamedTuple
+
+
+class Resolution(NamedTuple):
+    """The spread that a measure has on a single perfect part. The terms add in quadrature."""
+
+    absolute: float = 0.0
+    of_mean: float = 0.0
+    of_noise: float = 0.0
+    of_size: float = 0.0
+
+
+_SIZE, _REGION = Resolution(of_noise=0.3, of_size=5e-4), Resolution(absolute=1.5)
+RESOLUTIONS = {
+    "surface": Resolution(absolute=0.1, of_mean=0.07),
+    "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
+    "deviation": Resolution(of_mean=0.08),  # the largest of many responses varies that little
+    "missing_px": _REGION,
+    "extra_px": _REGION,
+    "blind_px": _REGION,
+    "length_mm": _SIZE,
+    "width_mm": _SIZE,
+    "thickness_mm": _SIZE,
+    "bow_mm": _SIZE,
+    "height_mm": Resolution(of_noise=0.3),
+    "misfit": Resolution(absolute=0.02),
+    "out_of_view": Resolution(absolute=0.01),
+    "unjudged": Resolution(absolute=0.07),
+}
+SIGMAS, UNSURE_PARTS = 4.0, 4.0
+"""A limit lies SIGMAS * (1 + UNSURE_PARTS / (parts + 1)) spreads above the mean."""
+PLAINLY_BAD = 1.4
+"""Times the limit that the other good scans would set. A scan beyond it is left out, and one under it is only named."""
+
+OUTLYING = 4.0
+"""In spreads: in each round of the noise model's fit, a value counts as no larger."""
+FEW_POINTS = 30
+"""A bin with so many points is trusted by half."""
+CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.0)
+"""By filter. A wide one has few independent places on a part, so its largest response varies more."""
+CLEAR_SIGMAS = 6.0
+"""A line of sight must pass a point by this many times the noise, and by a pixel."""
+SHADOW_SLOPE = 0.6
+"""The tangent of the widest angle between a sensor's camera and its projector or laser."""
+
+JOINS = 0.9
+"""The fit from which a scan shows the same shape as a draft."""
+OVERLAPS = 0.3
+"""The share of a scan that must lie on a draft for its pose there to be trusted."""
+CONTRADICTS = 0.02
+"""Of a scan: with more missing or extra it is another face or another part, and not a good part with a flaw."""
+RIGID_BOW, FLEX, LOOSE = 0.008, 0.04, 0.012
+"""Of the part's size: how far rigid and flexible parts may bow, and the noise that stands for how cartons differ."""
+SAME_SIZE = 0.04
+"""The share by which two resting poses' dimensions may differ."""
+
+TEMPLATE_POINTS = 500_000
+SURFELS_PER_POINT = 2.5
+"""Dense enough for the surfels to mark every pixel of a scan."""
+POINTS_PER_PATCH = 8
+MINORITY = 0.4
+"""Surface that under this share of the good scans has is not kept where it contradicts the others'."""

@@ -1,0 +1,93 @@
+// Fits a placement's polynomial by Gauss-Newton steps: write_equations, multiply_rows, then step_deformation.
+#include "deformation.h"
+#include "template.h"
+
+constexpr int EQUATION_SIDE = 64;  // the unknowns, then the residual
+static_assert(EQUATION_SIDE == 3 * TERMS + 1);
+
+ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Point* placed) {
+  for_each_lane(count, [=](Lanes i) {
+    Points given = gather(points, i.index);
+    Vecs point = posed(placement, xyz(given));
+    point = point + shift_at(placement, point);
+    store(placed + i.first, Points{point.x, point.y, point.z, given.w}, i.live);
+  });
+}
+
+// One weighted point-to-plane equation a column. Points well beyond `tolerance_mm` lose their weight (Geman-McClure).
+ITEM_KERNEL write_equations(int count, const Point* points, const Point* placed, Placement placement,
+                            const int* matches, Surfels surfels, float tolerance_mm, float edge_weight, int closed, float* rows) {
+  for_each_lane(count, [=](Lanes i) {
+    Ints match = load(matches + i.first, i.live);
+    Vecs normal = xyz(gather(surfels.normals, match));
+    DiscOffset offset = offset_from_disc(xyz(gather(placed, i.index)), xyz(gather(surfels.grid.points, match)), normal,
+                                         floats(surfels.radius_mm));
+    // An edge is known to a fraction of a pixel only, however little the noise.
+    Points given = gather(points, i.index);
+    Floats tolerance = given.w < 0.f ? floats(greater(tolerance_mm, surfels.radius_mm)) : floats(tolerance_mm);
+    Floats weight = 1.f / (1.f + norm2(offset.shortest) / squared(tolerance));
+    weight *= given.w < 0.f ? floats(edge_weight) : floats(1.f);
+    // A whole surface has no end, so a point beside its disc is off it too.
+    Mask beside = offset.reach > (closed ? surfels.radius_mm : INFINITY);
+    Floats distance = root(norm2(offset.shortest));
+    normal = choose(beside, offset.shortest * (1.f / (distance + 1e-20f)), normal);
+    visit_terms(placement, posed(placement, xyz(given)), [&](int term, Floats value) {
+      store(rows + term * count + i.first, weight * value * normal.x, i.live);
+      store(rows + (TERMS + term) * count + i.first, weight * value * normal.y, i.live);
+      store(rows + (2 * TERMS + term) * count + i.first, weight * value * normal.z, i.live);
+    });
+    store(rows + 3 * TERMS * count + i.first, weight * (beside ? distance : offset.height), i.live);
+  });
+}
+
+// The products of every two rows, in blocks of four by four.
+GROUP_KERNEL multiply_rows(int blocks, const float* rows, int length, float* products) {
+  for_each_group(blocks, [=](int block) {
+    int top = block / (EQUATION_SIDE / 4) * 4, left = block % (EQUATION_SIDE / 4) * 4;
+    if (left < top) return;
+    Floats sums[16] = {};
+    for (int j = 0; j < length; j += LANES) {
+      Mask live = first_lanes(length - j);
+#pragma unroll
+      for (int n = 0; n < 16; ++n)
+        sums[n] += load(rows + (top + n / 4) * length + j, live) * load(rows + (left + n % 4) * length + j, live);
+    }
+#pragma unroll
+    for (int n = 0; n < 16; ++n) {
+      float sum = sum_lanes(sums[n]);
+      int row = top + n / 4, column = left + n % 4;
+      if (first_lane()) products[row * EQUATION_SIDE + column] = products[column * EQUATION_SIDE + row] = sum;
+    }
+  });
+}
+
+// Solves the normal equations in place by Gauss-Jordan elimination. The ridge pulls the coefficients to zero, which
+// holds still what the surface leaves free.
+GROUP_KERNEL step_deformation(int count, float* products, float ridge, float* coefficients) {
+  for_each_group(count, [=](int) {
+    constexpr int SIDE = EQUATION_SIDE, LAST = SIDE - 1;
+    float pull = 1e-9f;
+    for (int axis = 0; axis < 3; ++axis) pull += ridge * products[axis * TERMS * (SIDE + 1)];
+    sync_lanes();
+    for (int row = 0; row < LAST && first_lane(); ++row)
+      {
+      float own = row % TERMS < 4 ? pull / 30 : pull;  // the first four terms hold the rigid motion
+      products[row * SIDE + row] += own, products[row * SIDE + LAST] += own * coefficients[row];
+    }
+    for (int pivot = 0; pivot < LAST; ++pivot) {
+      sync_lanes();
+      float reciprocal = 1.f / greater(products[pivot * SIDE + pivot], pull / 30);
+      for (int row = 0; row < LAST; ++row) {
+        float factor = row == pivot ? 0.f : products[row * SIDE + pivot] * reciprocal;
+        for (int first = pivot / LANES * LANES; first < SIDE; first += LANES) {
+          Mask later = lane() + first > pivot;
+          float* own = products + row * SIDE + first;
+          store(own, load(own, later) - factor * load(products + pivot * SIDE + first, later), later);
+        }
+      }
+    }
+    sync_lanes();
+    for (int row = 0; row < LAST && first_lane(); ++row)
+      coefficients[row] -= products[row * SIDE + LAST] / greater(products[row * SIDE + row], pull / 30);
+  });
+}

@@ -1,0 +1,142 @@
+"""Chooses among the templates, viewpoints and poses that might suit a part, and says how well the best one does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.geometry.cloud import sample_about
+from trt3dad.runtime.geometry.frames import apply, transform
+from trt3dad.runtime.geometry.visibility import SQUARELY, facing
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.deformation import Form, Placement
+from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
+from trt3dad.runtime.registration.symmetries import better_motion
+from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
+from trt3dad.runtime.registration.tuning import CONVINCING, FINE, FORM_POINTS, ON_SURFACE, SIGMAS, UNCONTRADICTED
+from trt3dad.runtime.result import Pose
+from trt3dad.runtime.sensor import Viewpoint
+
+_WEAK_MOTION_POINTS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A template, ready to register scans to."""
+
+    index: SurfaceIndex
+    initial: InitialPoses
+
+    @cached_property
+    def form(self) -> Form:
+        return Form(self.index)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    target: Target
+    viewpoint: Viewpoint | None
+    placement: Placement
+    coefficients: Array
+    """Of the placement's deformation."""
+    fit: float
+    """Of the points that the template can speak of, the share that lies on it."""
+    observed: float
+    """The share of those points. The rest lie beyond what the good views saw, but not where they saw air."""
+    rms_mm: float
+    noise_mm: float
+    """Like the rms, but from the median, so that edges and dents do not count."""
+
+    @classmethod
+    def at(
+        cls, target: Target, part: Part, viewpoint: Viewpoint | None, pose: Array, symmetries: Array | None = None
+    ) -> "Alignment":
+        """From a pose that is nearly right, or that is so but for one of the symmetries."""
+        index, surface, device = target.index, target.index.surface, part.device
+        edges = edges_mm(surface, part, viewpoint)
+        faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
+        mixed_mm = np.vstack([faces_mm[: FORM_POINTS // 4], part.sample_mm[FORM_POINTS // 4 : FORM_POINTS]])
+        sample = device.upload(with_edges(mixed_mm, edges))[:FORM_POINTS]
+        placement = Placement.fitted(index, pose, sample)
+        if symmetries is not None and len(symmetries):
+            telling = device.upload(with_edges(faces_mm, edges)) if viewpoint else part.sample
+            clear_mm = max(FINE.tolerances[-1] * surface.size_mm, SIGMAS * surface.noise_mm)
+            for _ in range(2):
+                motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
+                if (motion := better_motion(placement, telling, motions, clear_mm, free=True)) is None:
+                    break
+                placement = Placement.fitted(index, pose := motion @ pose, sample)
+        if len(index.weak_motions) and viewpoint is None:
+            # What holds a weak motion, such as the end of a thread, can be too small to be in the working cloud.
+            points = sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS)
+            motion = better_motion(placement, points, index.weak_motions, 2 * SIGMAS * surface.noise_mm, free=False)
+            if motion is not None:
+                placement = Placement.fitted(index, motion @ pose, sample)
+        return cls._measured(target, part, viewpoint, placement)
+
+    @classmethod
+    def _measured(cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement) -> "Alignment":
+        surface, found = target.index.surface, placement.residuals(part.sample[:FORM_POINTS])
+        in_air = target.index.free_space.clearances(found.placed, found.distances_mm)
+        distances_mm, sideways, clearances_mm, matches, coefficients = part.device.download_all(
+            found.distances_mm, found.sideways, in_air, found.matches, placement.coefficients
+        )
+        if surface.closed and viewpoint:  # one side cannot show faces that are turned well away
+            eye_mm = apply(placement.T_template_part, viewpoint.place_mm(part.size_mm))
+            distances_mm[
+                facing(target.index.sorted_mm[matches], target.index.sorted_normals[matches], eye_mm) < -SQUARELY
+            ] = np.inf
+        observed_mm = np.abs(distances_mm if surface.closed else distances_mm[(sideways < 1) | (clearances_mm > 0)])
+        near_mm = observed_mm[observed_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)]
+        return cls(
+            target,
+            viewpoint,
+            placement,
+            coefficients,
+            fit=len(near_mm) / max(len(observed_mm), 1),
+            observed=len(observed_mm) / len(distances_mm),
+            rms_mm=float(np.sqrt(np.square(near_mm).sum() / max(len(near_mm), 1))),
+            noise_mm=1.48 * float(np.sort(near_mm)[len(near_mm) // 2]) if len(near_mm) else 0.0,
+        )
+
+    @property
+    def overlap(self) -> float:
+        return self.fit * self.observed
+
+    @cached_property
+    def T_template_part(self) -> Array:
+        """The rigid motion that comes nearest to the placement."""
+        return np.asarray(self.target.form.rigid_motion(self.coefficients) @ self.placement.T_template_part)
+
+    def pose(self, part: Part, template: int) -> Pose:
+        T_template_scan = self.T_template_part @ transform(shift=-part.cloud.origin_mm)
+        return Pose(T_template_scan=T_template_scan.tolist(), template=template, fit=self.fit, rms_mm=self.rms_mm)
+
+
+def align(part: Part, targets: Sequence[Target]) -> Alignment:
+    """Where the side that a cloud was seen from is in doubt, other sides are tried until one convinces."""
+    best: Alignment | None = None
+    for viewpoint in part.viewpoints():
+        found = [search(each.index, part, starting_poses(each.initial, part, viewpoint), viewpoint) for each in targets]
+        target, (poses, _) = min(zip(targets, found, strict=True), key=lambda pair: pair[1][1])
+        symmetries = None if part.settings.shape.fixtured else target.initial.symmetries
+        surface = target.index.surface
+        # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
+        rivals = poses if surface.flex_mm or not surface.closed else poses[:1]
+        alignment = _first_uncontradicted(Alignment.at(target, part, viewpoint, pose, symmetries) for pose in rivals)
+        if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
+            best = alignment
+        if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):
+            break
+    assert best is not None
+    return best
+
+
+def _first_uncontradicted(alignments: Iterator[Alignment]) -> Alignment:
+    best = next(alignments)
+    while CONVINCING < best.fit < UNCONTRADICTED and (rival := next(alignments, None)):
+        if rival.fit > best.fit and rival.overlap > best.overlap / 2 and rival.fit >= UNCONTRADICTED:
+            return rival
+    return best

@@ -1,0 +1,122 @@
+"""Lays a scan onto the template: by its pose, and then by the smooth stretch and bow in which parts differ.
+
+The deformation is a polynomial in the template's frame. It is taken out to find dents, and is judged on its own.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.geometry.grid import with_w
+from trt3dad.runtime.registration.template import SurfaceIndex
+from trt3dad.runtime.registration.tuning import EDGE_ERROR, FLEXIBLE_RIDGE, ON_SURFACE, RIGID_RIDGE, SIGMAS
+
+
+class Residuals(NamedTuple):
+    placed: Buffer
+    """The points in the template's frame."""
+    matches: Buffer
+    distances_mm: Buffer
+    """From the matched surfel's disc; positive outside the part."""
+    sideways: Buffer
+    """From the disc's middle along its plane, in disc radii."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    index: SurfaceIndex
+    T_template_part: Array
+    coefficients: Buffer
+    """(3, terms): the shift in mm along each axis, for each term of the polynomial."""
+
+    @classmethod
+    def rigid(cls, index: SurfaceIndex, T_template_part: Array) -> "Placement":
+        return cls(index, T_template_part, index.device.zeros((3, kernel_constant("TERMS"))))
+
+    @classmethod
+    def fitted(cls, index: SurfaceIndex, T_template_part: Array, sample: Buffer) -> "Placement":
+        """The tolerance halves at each step, so that the polynomial follows the part and lets go of its dents."""
+        device, surface, placement = index.device, index.surface, cls.rigid(index, T_template_part)
+        first_mm, last_mm = (
+            max(ON_SURFACE * surface.size_mm, surface.flex_mm),
+            max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 8),
+        )
+        steps = max(math.ceil(math.log2(first_mm / last_mm) * (2 if surface.flex_mm else 0.7)), 2) + 1
+        side, count = kernel_constant("EQUATION_SIDE"), len(sample)
+        rows, products = device.empty((side, count)), device.empty((side, side))
+        for tolerance_mm in np.geomspace(max(first_mm, last_mm), last_mm, steps).tolist():
+            placed, edge_weight = placement.place(sample), min(tolerance_mm / 2 / (EDGE_ERROR * surface.spacing_mm), 1)
+            device.launch(
+                "write_equations", count, points=sample, placed=placed, placement=placement.struct,
+                matches=index.match(placed), surfels=index.struct, tolerance_mm=tolerance_mm,
+                edge_weight=edge_weight, closed=surface.closed, rows=rows,
+            )  # fmt: skip
+            device.launch("multiply_rows", (side // 4) ** 2, rows=rows, length=count, products=products)
+            ridge = FLEXIBLE_RIDGE if surface.flex_mm else RIGID_RIDGE
+            device.launch("step_deformation", 1, products=products, ridge=ridge, coefficients=placement.coefficients)
+        return placement
+
+    @property
+    def struct(self) -> object:
+        return kernel_struct(
+            "Placement",
+            pose=self.T_template_part[:3],
+            coefficients=self.coefficients,
+            per_mm=2 / self.index.surface.size_mm,
+        )
+
+    def place(self, points: Buffer) -> Buffer:
+        placed = self.index.device.empty((len(points), 4))
+        self.index.device.launch("place_points", len(points), points=points, placement=self.struct, placed=placed)
+        return placed
+
+    def residuals(self, points: Buffer) -> Residuals:
+        device, count, placed = self.index.device, len(points), self.place(points)
+        found = Residuals(placed, self.index.match(placed), device.empty(count), device.empty(count))
+        device.launch(
+            "measure_residuals", count, placed=placed, matches=found.matches, surfels=self.index.struct,
+            distances=found.distances_mm, sideways=found.sideways,
+        )  # fmt: skip
+        return found
+
+
+class Form:
+    """Splits a deformation into a rigid motion, a stretch along each axis, and the rest, as the surface shows them."""
+
+    def __init__(self, index: SurfaceIndex) -> None:
+        device, surface, unknowns = index.device, index.surface, 3 * kernel_constant("TERMS")
+        points_mm, normals = surface.landmarks(1024)
+        self._faces, self._extents_mm = len(points_mm), np.ptp(points_mm, axis=0)
+        points_mm, normals = (
+            np.vstack([points_mm, surface.edges_mm[:512]]),
+            np.vstack([normals, surface.outwards[:512]]),
+        )
+        points, lifts = device.upload(with_w(points_mm, 0)), np.empty((len(points_mm), unknowns))
+        for column, unit in enumerate(np.eye(unknowns).reshape(unknowns, 3, -1)):
+            shifts_mm = (
+                device.download(Placement(index, np.eye(4), device.upload(unit)).place(points))[:, :3] - points_mm
+            )
+            lifts[:, column] = np.einsum("ij,ij->i", shifts_mm, normals)
+        self._lever_mm, levers = surface.size_mm, points_mm / surface.size_mm
+        motions = np.hstack([np.cross(levers, normals), normals, (levers - levers.mean(axis=0)) * normals])
+        # What the surface does not show, such as the thickness of a plate from above, stays 0.
+        self._motions = np.linalg.solve(motions.T @ motions + 1e-5 * len(motions) * np.eye(9), motions.T @ lifts)
+        self._rest = (lifts - motions @ self._motions)[: self._faces].astype(np.float32)
+
+    def rigid_motion(self, coefficients: Array) -> Array:
+        (x, y, z), shift_mm, _ = (self._motions @ coefficients.ravel()).reshape(3, 3)
+        half_turn = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) / (2 * self._lever_mm)
+        return transform(np.linalg.solve(np.eye(3) - half_turn, np.eye(3) + half_turn), shift_mm)
+
+    def excess_mm(self, coefficients: Array) -> Array:
+        """How much longer than the template the part is along each axis: the deformation shrinks it by that."""
+        return np.asarray(self._extents_mm * (1 / (1 + self._motions[6:] @ coefficients.ravel() / self._lever_mm) - 1))
+
+    def bow_mm(self, coefficients: Array) -> float:
+        """From the lowest place to the highest."""
+        return float(np.ptp(self._rest @ coefficients.ravel().astype(np.float32)))

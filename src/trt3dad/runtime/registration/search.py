@@ -1,0 +1,64 @@
+"""Finds a part's pose: many initial ones are refined at once, and fewer survive each round against more points."""
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.geometry.frames import frame_along, transform
+from trt3dad.runtime.geometry.grid import with_w
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.icp import distinct, refine
+from trt3dad.runtime.registration.template import InitialPoses, Surface, SurfaceIndex
+from trt3dad.runtime.registration.tuning import APART, COARSE, EDGE_EVERY, FINE, MEDIUM, RIVALS
+from trt3dad.runtime.sensor import Viewpoint
+
+_LEAST_FRONT = 0.15  # of the template, which a ring of views shows from all sides
+
+
+def starting_poses(initial: InitialPoses, part: Part, viewpoint: Viewpoint | None) -> Array:
+    if part.settings.shape.fixtured:
+        return np.asarray(initial.T_template_fixture @ transform(shift=part.cloud.origin_mm))[None]
+    if viewpoint is None:
+        return np.asarray(initial.whole @ np.linalg.inv(part.T_part_principal))
+    centre_mm = part.T_part_principal[:3, 3]
+    T_part_view = transform(frame_along(viewpoint.place_mm(part.size_mm) - centre_mm + 1e-9), centre_mm)
+    return np.asarray(initial.sided @ np.linalg.inv(T_part_view))
+
+
+def with_edges(points_mm: Array, edges_mm: Array) -> Array:
+    """Two samples in random order as one, any number of whose first points has its share of edges. Their `w` is -1."""
+    count = min(len(edges_mm), len(points_mm) // (EDGE_EVERY - 1))
+    return np.insert(points_mm, np.arange(count) * (EDGE_EVERY - 1), with_w(edges_mm[:count], -1), axis=0)
+
+
+def edges_mm(surface: Surface, part: Part, viewpoint: Viewpoint | None) -> Array:
+    """The scan's occluding edges in random order, if the template has any to match them with."""
+    if viewpoint is None or not len(surface.edges_mm):
+        return np.empty((0, 4), np.float32)
+    found = part.device.download(part.view(viewpoint).edges.points)
+    return np.take(found, np.argsort(found[:, 3]), axis=0)
+
+
+def face_up(surface: Surface, poses: Array, part: Part, viewpoint: Viewpoint | None) -> Array:
+    """A flat scan also fits face down. Keeps the poses in which the sensor sees the template's front, if any."""
+    if viewpoint is None:
+        return poses
+    points_mm, normals = surface.landmarks(256)
+    eyes_mm = poses[:, :3, :3] @ viewpoint.place_mm(part.size_mm) + poses[:, :3, 3]
+    kept = (eyes_mm @ normals.T > np.einsum("ij,ij->i", points_mm, normals)).mean(axis=1) > _LEAST_FRONT
+    return poses[kept] if kept.any() else poses
+
+
+def search(index: SurfaceIndex, part: Part, starts: Array, viewpoint: Viewpoint | None) -> tuple[Array, float]:
+    """The likeliest poses, best first, and the best one's cost."""
+    surface = index.surface
+    # Steep walls come and go with the view, and would favour whichever pose lays them on the taught ones.
+    faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
+    sample = part.device.upload(with_edges(faces_mm[: FINE.points], edges_mm(surface, part, viewpoint)))
+    poses, costs = refine(index, sample[: COARSE.points], starts, COARSE.tolerances, coarse=True)
+    poses = face_up(surface, poses[np.argsort(costs, kind="stable")], part, viewpoint)[: len(poses) // 10 + 32]
+    poses, costs = refine(index, sample[: MEDIUM.points], poses, MEDIUM.tolerances, coarse=True)
+    apart = max(APART, 6 * surface.flex_mm / surface.size_mm)  # a bow makes up for smaller differences
+    poses, costs = refine(
+        index, sample[: FINE.points], distinct(poses, costs, surface.size_mm, RIVALS, apart), FINE.tolerances
+    )
+    return distinct(poses, costs, surface.size_mm, RIVALS, apart), float(costs.min())

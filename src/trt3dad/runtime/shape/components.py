@@ -1,0 +1,29 @@
+"""Connected components of a few pixels of an image, or of a few patches."""
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.blobs import label_runs
+
+
+def label_pixels(pixels: Array, width: int) -> Array:
+    """For each of these flat pixel numbers, which may repeat, a label that it shares with those that touch it."""
+    if not len(pixels):
+        return np.zeros(0, np.intp)
+    distinct, rows = np.unique(pixels, return_inverse=True)
+    begins = np.diff(distinct, prepend=-2) > 1
+    stops = distinct[np.append(begins[1:], True)] + 2  # one further, so that runs also touch at their corners
+    return np.asarray(label_runs(distinct[begins], stops, width)[np.cumsum(begins) - 1][rows])
+
+
+def label_patches(patches: Array, ring: Array) -> Array:
+    """The same for patches, given the (neighbours, patches) that each one touches."""
+    distinct, rows = np.unique(patches, return_inverse=True)
+    labels = np.arange(len(distinct))
+    links = np.searchsorted(distinct, ring[:, distinct]).clip(max=len(distinct) - 1)
+    links = np.vstack([labels, np.where(distinct[links] == ring[:, distinct], links, labels)])
+    while ((around := labels[links]) != (lowest := around.min(axis=0))).any():
+        np.minimum.at(labels, around.ravel(), np.tile(lowest, len(links)))
+        for _ in range(4):
+            labels = labels[labels]
+    return np.asarray(labels[rows])

@@ -1,0 +1,187 @@
+"""Turns what is over its limit into defects, each with a name, a place, a depth and an area."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.result import Defect
+from trt3dad.runtime.shape.components import label_patches, label_pixels
+from trt3dad.runtime.shape.deviation import Deviations, Responses
+from trt3dad.runtime.shape.presence import Presence, Regions, in_scan_frame
+from trt3dad.runtime.shape.template import Patches
+from trt3dad.runtime.shape.tuning import CLIP, DISPLACED, FLAT_TOPPED, MOST_DEFECTS, REGION_EDGE
+
+_SECTORS = 8
+_NAMES = {  # by how much of the region the scan's own edges surround: none, some, or all
+    "missing": ("pin missing", "notch in an edge", "extra hole"),
+    "extra": ("hole missing", "extra material at an edge", "extra pin"),
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    defect: Defect
+    score: float
+    """Over its limit."""
+    place_mm: Array
+    """In the template's frame."""
+    reach_mm: float
+    rows: Array
+    """The scan's points that it accounts for."""
+
+    def meets(self, other: "Fault") -> bool:
+        return bool(np.linalg.norm(self.place_mm - other.place_mm) < self.reach_mm + other.reach_mm)
+
+
+class Finder:
+    def __init__(self, part: Part, alignment: Alignment, deviations: Deviations) -> None:
+        self._part, self._alignment, self._deviations = part, alignment, deviations
+        self._view = part.view(alignment.viewpoint) if alignment.viewpoint else None
+        self._cell_mm = self._view.projection.pixel_mm if self._view else part.spacing_mm
+        self._rim = alignment.target.index.surface.sight.radius + 2  # the pixels by which a region falls short
+
+    def dents_and_bumps(self, scores: Array, responses: Responses, patches: Patches) -> Iterator[Fault]:
+        """A region's two signs are two defects, so that a burr does not stand for the dent beside it."""
+        deviations, rows = self._deviations, np.flatnonzero(scores > REGION_EDGE)
+        residuals = deviations.residuals
+        cells, placed_mm, depths_mm, sigmas_mm = (
+            np.take(values, rows, axis=0)
+            for values in self._part.device.download_all(
+                deviations.cells, residuals.placed, residuals.distances_mm, responses.sigmas_mm
+            )
+        )
+        labels = (
+            label_pixels(cells, deviations.image.shape[1])
+            if deviations.image
+            else label_patches(cells, patches.rings[0])
+        )
+        peaks, z = np.zeros(labels.max() + 1), depths_mm / sigmas_mm
+        np.maximum.at(peaks, labels, scores[rows])
+        order, ends = np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))
+        stronger: list[tuple[Array, float]] = []
+        for label in np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks > 1), 10 * MOST_DEFECTS)]:
+            own = order[ends[label - 1] if label else 0 : ends[label]]
+            middle_mm = placed_mm[own, :3].mean(axis=0)
+            # A filter takes out the local mean, which leaves a faint echo around a strong defect.
+            if np.abs(z[own]).max() < CLIP and any(
+                np.linalg.norm(middle_mm - at) < 2 * reach for at, reach in stronger
+            ):
+                continue
+            stronger.append((middle_mm, float(np.linalg.norm(placed_mm[own, :3] - middle_mm, axis=1).max())))
+            main = 1 if (z[own].clip(-CLIP, CLIP) ** 3).sum() > 0 else -1
+            for sign in (main, -main)[: 1 + (np.count_nonzero(-main * z[own] > CLIP) > 2)]:
+                displaced = own[sign * z[own] >= min(DISPLACED, (sign * z[own]).max())]
+                # The highest of many points is lifted by its noise, so a broad defect's depth is taken further down.
+                depth_mm = float(np.sort(sign * depths_mm[displaced])[-1 - min(len(displaced) // 80, 12)])
+                summit = displaced[sign * depths_mm[displaced] >= min(0.8 * depth_mm, depth_mm)]
+                area_mm2 = len(displaced) * self._part.spacing_mm**2
+                kind: Literal["dent", "bump", "extra"] = "dent" if sign < 0 else "bump"
+                if depth_mm > self._part.sensor.size_mm / 20 and sign > 0:
+                    kind = "extra"
+                yield self._fault(
+                    kind,
+                    "extra material" if kind == "extra" else kind,
+                    peaks[label],
+                    placed_mm[summit, :3],
+                    sign * depth_mm,
+                    area_mm2,
+                    rows[own],
+                )
+
+    def missing_and_extra(self, presence: Presence, missing_px: float, extra_px: float) -> Iterator[Fault]:
+        for size, rows in islice(presence.missing.over(missing_px), 10 * MOST_DEFECTS):
+            yield self._seen_through("missing", presence.missing, rows, size / missing_px)
+        for size, rows in islice(presence.extra.over(extra_px), 10 * MOST_DEFECTS):
+            yield self._seen_through("extra", presence.extra, rows, size / extra_px)
+
+    def broken_outline(self, presence: Presence, blind_px: float) -> Iterator[Fault]:
+        """A scan with no backdrop shows air as no data. So a gap that is open to the outside is no blind patch."""
+        if self._view is None or presence.blind.largest <= blind_px:
+            return
+        heights, owners = self._part.device.download_all(self._view.heights, self._view.owners)
+        gaps, width = np.flatnonzero(heights == 0), self._view.projection.shape[1]
+        if len(gaps) < 0.9 * np.count_nonzero(owners == 0) - len(self._part.cloud):
+            return
+        labels = np.full(len(heights), -1)
+        labels[gaps] = label_pixels(gaps, width)
+        for size, rows in islice(presence.blind.over(blind_px), MOST_DEFECTS):
+            if labels[0] >= 0 and labels[presence.blind.cells[rows[0]]] == labels[0]:
+                area_mm2, points_mm = size * self._cell_mm**2, presence.blind.points_mm[rows]
+                yield self._fault("missing", _NAMES["missing"][1], size / blind_px, points_mm, 0.0, area_mm2, rows[:0])
+
+    def _seen_through(self, kind: Literal["missing", "extra"], regions: Regions, rows: Array, score: float) -> Fault:
+        points_mm, depths_mm = regions.points_mm[rows], regions.depths_mm[rows]
+        area_mm2 = regions.weights[rows].sum() * self._cell_mm**2
+        if self._view is None:
+            return self._fault(kind, "surface missing", score, points_mm, 0.0, area_mm2, rows[:0])
+        pixels, cells = self._part.device.download_all(self._view.pixels, self._deviations.cells)
+        own, peak_mm = np.flatnonzero(np.isin(pixels, regions.cells[rows])), depths_mm[np.abs(depths_mm).argmax()]
+        on_template = np.count_nonzero(cells[own] >= 0) > len(rows) / 2
+        if on_template and np.median(depths_mm) / peak_mm < FLAT_TOPPED + 0.2 * (abs(peak_mm) < 3 * self._view.step_mm):
+            gentle: Literal["dent", "bump"] = "dent" if kind == "missing" else "bump"
+            return self._fault(gentle, gentle, score, points_mm, peak_mm, area_mm2, own)
+        name = _NAMES[kind][int(np.digitize(self._sectors_with_edges(regions.cells[rows]), (2, _SECTORS - 1)))]
+        area_mm2 = (np.sqrt(area_mm2) + np.sqrt(np.pi) * (self._rim - 2) * self._cell_mm) ** 2
+        return self._fault(kind, name, score, points_mm, float(np.median(depths_mm)), area_mm2, own)
+
+    def _sectors_with_edges(self, pixels: Array) -> int:
+        assert self._view is not None
+        projection = self._view.projection
+        places = np.column_stack(np.divmod(pixels, projection.shape[1]))[:, ::-1] + 0.5
+        places = places[:: len(places) // 512 + 1]
+        edges = projection.project(self._part.device.download(self._view.edges.points))[:, :2]
+        edges = edges[((edges > places.min(axis=0) - self._rim) & (edges < places.max(axis=0) + self._rim)).all(axis=1)]
+        edges = edges[
+            (np.abs(edges[:, None] - places).max(axis=2) < self._rim + np.sqrt(len(pixels) / len(places))).any(axis=1)
+        ]
+        across, down = (edges - places.mean(axis=0)).T
+        return len(np.unique(np.floor(np.arctan2(down, across) * _SECTORS / (2 * np.pi))))
+
+    def _fault(
+        self,
+        kind: Literal["dent", "bump", "missing", "extra"],
+        name: str,
+        score: float,
+        points_mm: Array,
+        depth_mm: float,
+        area_mm2: float,
+        rows: Array,
+    ) -> Fault:
+        """Its place is one of its points, so that it lies on the surface even where that is curved."""
+        offsets2 = np.square(points_mm - points_mm.mean(axis=0)).sum(axis=1)
+        place_mm = points_mm[offsets2.argmin()]
+        center_mm = in_scan_frame(self._part, self._alignment, place_mm)
+        defect = Defect(kind=kind, name=name, center_mm=tuple(center_mm), depth_mm=depth_mm, area_mm2=area_mm2)
+        return Fault(defect, float(score), place_mm, float(np.sqrt(offsets2.max())) + self._rim * self._cell_mm, rows)
+
+
+def merged(by_sight: list[Fault], by_depth: list[Fault]) -> list[Fault]:
+    """Each flaw once: the line of sight knows a feature best, and the depths a dent. A gap by a surplus is a shift."""
+    features = [fault for fault in by_sight if fault.defect.kind in ("missing", "extra")]
+    faults = [fault for fault in by_depth if not any(fault.meets(other) for other in features if other.defect.depth_mm)]
+    faults += [
+        fault
+        for fault in by_sight
+        if fault.defect.kind in ("dent", "bump")
+        and not any(fault.meets(other) and fault.defect.kind == other.defect.kind for other in faults)
+    ]
+    while features:
+        fault = features.pop(0)
+        partner = next(
+            (other for other in features if other.defect.kind != fault.defect.kind and fault.meets(other)), None
+        )
+        if partner is not None:
+            features = [other for other in features if other is not partner]
+            fault = replace(
+                fault,
+                defect=fault.defect.model_copy(update={"name": "hole or pin moved"}),
+                score=max(fault.score, partner.score),
+            )
+        faults.append(fault)
+    return faults

@@ -1,0 +1,150 @@
+"""The deviation map: each point's distance from the template over its expected noise, through matched filters."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.projection import Projection
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.registration.deformation import Residuals
+from trt3dad.runtime.shape.template import NoiseModel, Zone
+from trt3dad.runtime.shape.tuning import CLIP, EXCESS_FROM, NOISIEST
+
+
+class Noise:
+    """A noise model on a device, with its patches' rings."""
+
+    def __init__(self, device: Device, model: NoiseModel, rings: Buffer) -> None:
+        self.rings = rings
+        tables = _joint_tables(model.factors)
+        self._fields = {
+            "tables": device.upload(tables),
+            "places": device.upload(model.places),
+            "usual_mm": model.usual_mm,
+        }
+
+    def struct(self, gain: float) -> ctypes.Structure:
+        return kernel_struct("Noise", **self._fields, gain=gain, clip=CLIP, excess_from=EXCESS_FROM)
+
+
+@dataclass(frozen=True)
+class Responses:
+    sigmas_mm: Buffer
+    """By point."""
+    tallies: Buffer
+    """(channels, cells)."""
+    filtered: Buffer
+    """(filters, cells)."""
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """A part's points on the template, each in a cell: a pixel if the template is of views, and otherwise a patch."""
+
+    device: Device
+    residuals: Residuals
+    bins: Buffer
+    patches: Buffer
+    cells: Buffer
+    """-1 for the points that cannot be judged."""
+    image: Projection | None
+    gain: float
+    """How much noisier than the good scans this one is."""
+    sparseness: float
+    """Under 1 for a denser scan, whose sums would otherwise find the template's own errors significant."""
+
+    @classmethod
+    def of(cls, part: Part, alignment: Alignment, zones: Sequence[Zone] = ()) -> "Deviations":
+        device, index, count = part.device, alignment.target.index, len(part.cloud)
+        residuals = alignment.placement.residuals(part.cloud.grid.points)
+        image = pixels = edge_distances = None
+        if alignment.viewpoint and not index.surface.closed:
+            view = part.view(alignment.viewpoint)
+            image, pixels = view.projection.moved(alignment.placement.T_template_part), view.pixels
+            edge_distances = device.empty(image.pixels, np.int32)
+            # Twice an edge's step, so that a scratch does not count as an edge and excuse itself.
+            device.launch(
+                "measure_edge_distances", image.pixels, heights=view.heights, width=image.shape[1],
+                step_mm=2 * view.step_mm, distances=edge_distances,
+            )  # fmt: skip
+        boxes = np.reshape([zone.T_cube_template[:3] for zone in zones if zone.ignored], (-1, 3, 4))
+        sampling = kernel_struct(
+            "Sampling",
+            view=(image or Projection(np.eye(4), np.zeros(4), 1.0)).struct,
+            pixels=pixels,
+            edge_distances=edge_distances,
+            ignored=device.upload(boxes) if len(boxes) else None,
+            ignored_count=len(boxes),
+            closed=index.surface.closed,
+        )
+        bins, patches, cells = (device.empty(count, np.int32) for _ in range(3))
+        device.launch(
+            "bin_points", count, placed=residuals.placed, matches=residuals.matches, sideways=residuals.sideways,
+            surfels=index.struct, sampling=sampling, bins=bins, patches=patches, cells=cells,
+        )  # fmt: skip
+        gain = min(max(alignment.noise_mm / index.surface.noise_mm, 1.0), NOISIEST)
+        return cls(
+            device,
+            residuals,
+            bins,
+            patches,
+            cells,
+            image,
+            gain,
+            min(part.spacing_mm / part.sensor.spacing_mm, 1.0),
+        )
+
+    def _binned(self, cell_count: int) -> ctypes.Structure:
+        return kernel_struct("Binned", bins=self.bins, patches=self.patches, cells=self.cells, cell_count=cell_count)
+
+    def respond(self, noise: Noise) -> Responses:
+        device, count, cells = self.device, len(self.bins), self.image.pixels if self.image else noise.rings.shape[-1]
+        channels, width = kernel_constant("CHANNELS"), self.image.shape[1] if self.image else 0
+        found = Responses(
+            device.empty(count),
+            device.zeros((channels, cells), np.int32),
+            device.empty((kernel_constant("FILTERS"), cells)),
+        )
+        device.launch(
+            "tally_points", count, distances=self.residuals.distances_mm, points=self._binned(cells),
+            noise=noise.struct(self.gain), tallies=found.tallies, sigmas=found.sigmas_mm,
+        )  # fmt: skip
+        # A patch is as wide as the first blur of the pixels, so its sums are its first level.
+        levels = device.empty((kernel_constant("LEVELS") + bool(width), channels, cells))
+        device.launch("tallies_to_sums", channels * cells, tallies=found.tallies, sums=levels)
+        for level in range(len(levels) - 1):
+            blur = {"sums": levels[level:], "channels": channels - (level > 0), "blurred": levels[level + 1 :]}
+            if width:
+                device.launch("blur_pixels", cells, width=width, stride=1 << level, **blur)
+            else:
+                device.launch("blur_patches", cells, rings=noise.rings[level:], **blur)
+        device.launch("filter_cells", cells, levels=levels[bool(width) :], width=width, responses=found.filtered)
+        return found
+
+    def scores(self, responses: Responses, noise: Noise, limit: float = 1.0) -> Buffer:
+        scores = self.device.empty(len(self.bins))
+        self.device.launch(
+            "score_points", len(scores), points=self._binned(responses.filtered.shape[1]), responses=responses.filtered,
+            noise=noise.struct(self.gain), scale=self.sparseness / limit, scores=scores,
+        )  # fmt: skip
+        return scores
+
+
+def _joint_tables(factors: Array) -> Array:
+    """The factors of three features at a time, multiplied out, so that a point needs three look-ups."""
+    padded = np.ones((9, *factors.shape[1:]), np.float32)
+    padded[: len(factors)] = factors
+    return np.asarray(
+        np.einsum("ta...,tb...,tc...->tabc...", padded[2::3], padded[1::3], padded[::3]).reshape(
+            3, -1, *factors.shape[2:]
+        )
+    )
+
+
+def bin_of(bins: Array, feature: str) -> Array:
+    return np.asarray(bins >> 3 * kernel_constant(feature) & kernel_constant("BINS") - 1)

@@ -1,0 +1,37 @@
+"""What is taken out to find dents, as measurements of their own: size, bow, and height above the background."""
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.registration.deformation import Form
+
+_BACKDROP_SAMPLE = 256
+
+
+def form_measures(form: Form, coefficients: Array) -> Measures:
+    length_mm, width_mm, thickness_mm = form.excess_mm(coefficients).tolist()
+    return {
+        "length_mm": length_mm,
+        "width_mm": width_mm,
+        "thickness_mm": thickness_mm,
+        "bow_mm": form.bow_mm(coefficients),
+    }
+
+
+def height_mm(part: Part, alignment: Alignment) -> float | None:
+    """Of the template's origin, above the belt that lies beside the part in this very scan, which may have drifted."""
+    if part.sensor.floor is None or alignment.viewpoint is None:
+        return None
+    floor, view = np.array(part.sensor.floor), part.view(alignment.viewpoint)
+    floor[3] += floor[:3] @ part.cloud.origin_mm
+    measured, owners = part.device.download_all(view.measured, view.owners)
+    pixels = np.arange(0, len(measured), len(measured) // (8 * _BACKDROP_SAMPLE) | 1)
+    pixels = pixels[(measured[pixels] > 0) & (owners[pixels] == 0)]
+    pixels = pixels[:: len(pixels) // _BACKDROP_SAMPLE + 1]
+    above_mm = float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
+    belt_mm = view.projection.unproject(pixels, measured[pixels]) @ floor[:3] + floor[3]
+    belt_mm = belt_mm[np.abs(belt_mm) < abs(above_mm) / 2 + view.step_mm]  # a clamp or a rail is not the belt
+    return above_mm - (float(np.median(belt_mm)) if len(belt_mm) > _BACKDROP_SAMPLE / 8 else 0.0)

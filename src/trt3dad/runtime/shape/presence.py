@@ -1,0 +1,149 @@
+"""Whether the material is there: what a part lacks, what it has too much of, and where its scan has no data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import kernel_constant, kernel_struct
+from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.geometry.frames import apply
+from trt3dad.runtime.geometry.visibility import SQUARELY
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.registration.free_space import FreeSpace
+from trt3dad.runtime.shape.components import label_patches, label_pixels
+from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
+from trt3dad.runtime.shape.template import Patches, Zone
+from trt3dad.runtime.view import free_space
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Marked cells, each once, in connected regions."""
+
+    cells: Array
+    labels: Array
+    points_mm: Array
+    """In the template's frame."""
+    depths_mm: Array
+    """Along the line of sight."""
+    weights: Array
+    """In pixels, or in a whole scan's points."""
+
+    @classmethod
+    def of_pixels(
+        cls, pixels: Array, width: int, points_mm: Array, depths_mm: Array, zones: Sequence[Zone]
+    ) -> "Regions":
+        rows = np.flatnonzero(_heeded(points_mm, zones))
+        rows = rows[np.unique(pixels[rows], return_index=True)[1]]
+        return cls(
+            pixels[rows], label_pixels(pixels[rows], width), points_mm[rows, :3], depths_mm[rows], np.ones(len(rows))
+        )
+
+    @property
+    def largest(self) -> float:
+        return float(np.bincount(self.labels, self.weights, minlength=1).max())
+
+    def over(self, limit: float) -> Iterator[tuple[float, Array]]:
+        """Each region's size and rows, largest first."""
+        sizes = np.bincount(self.labels, self.weights)
+        for label in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > limit)]:
+            yield float(sizes[label]), np.flatnonzero(self.labels == label)
+
+
+_NONE = Regions(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)), np.zeros(0), np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Presence:
+    missing: Regions
+    coverage: float
+    extra: Regions = _NONE
+    blind: Regions = _NONE
+    out_of_view: float = 0.0
+    masked: float = 0.0
+
+    def measures(self, alignment: Alignment) -> Measures:
+        return {
+            "misfit": 1 - alignment.fit,
+            "unjudged": max(self.masked, 1 - alignment.observed),
+            "missing_px": self.missing.largest,
+            "extra_px": self.extra.largest,
+            "blind_px": self.blind.largest,
+            "out_of_view": self.out_of_view,
+        }
+
+
+def by_patches(part: Part, patches: Patches, responses: Responses, zones: Sequence[Zone] = ()) -> Presence:
+    """A whole scan has no line of sight: it shows air only by having no points there."""
+    bare = np.flatnonzero(part.device.download(responses.tallies)[kernel_constant("WEIGHT")] == 0)
+    bare = bare[_heeded(patches.centres_mm[bare], zones)]
+    labels, shares = label_patches(bare, patches.rings[0]), patches.shares[bare]
+    missing = Regions(bare, labels, patches.centres_mm[bare], np.zeros(len(bare)), shares * len(part.cloud))
+    return Presence(missing, coverage=1 - float(shares.sum()))
+
+
+def by_sight(
+    part: Part, alignment: Alignment, deviations: Deviations, air: FreeSpace, zones: Sequence[Zone] = ()
+) -> Presence:
+    """What most good views had and the scan sees through is missing; what it has and they saw through is extra."""
+    assert alignment.viewpoint is not None
+    device, index, view, sight = part.device, alignment.target.index, part.view(alignment.viewpoint), air.sight
+    count, width, kinds = len(index.surface.surfels_mm), view.projection.shape[1], kernel_constant("VISIBILITIES")
+    scan = kernel_struct(
+        "ScanView",
+        view=view.projection.moved(alignment.placement.T_template_part).struct,
+        measured=view.measured,
+        heights=view.heights,
+        free_space=free_space(device, view.heights, view.projection, sight.radius, sight.shadow_slope),
+        owners=view.owners,
+        clear_mm=sight.clear_mm,
+        squarely=SQUARELY if alignment.viewpoint.exact else (1 + SQUARELY) / 2,
+    )
+    sightings, behind = device.empty(count, np.int32), device.empty(count)
+    device.launch(
+        "sight_surfels", count, surfels=index.points, normals=index.normals, placement=alignment.placement.struct,
+        scan=scan, sightings=sightings, clearances=behind,
+    )  # fmt: skip
+    residuals = deviations.residuals
+    found, behind_mm, proud_mm = device.download_all(
+        sightings, behind, air.clearances(residuals.placed, residuals.distances_mm)
+    )
+    states = found & kinds - 1
+
+    def regions(state: str) -> Regions:
+        rows = np.flatnonzero(states == kernel_constant(state))
+        return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones)
+
+    extra, rows = _NONE, np.flatnonzero(proud_mm)
+    if len(rows):
+        bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
+        # A curtain of flying pixels hangs in the air too, but is nowhere three pixels wide.
+        rows = rows[
+            (bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0) & (pixels[rows] >= 0)
+        ]
+        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones)
+    masked, out_of_view, blind = (
+        int(np.count_nonzero(states == kernel_constant(state))) for state in ("MASKED", "OUT_OF_VIEW", "BLIND")
+    )
+    expected = max(int(np.count_nonzero(states)), 1)
+    coverage = 1 - (masked + out_of_view + blind) / expected
+    return Presence(
+        regions("SEEN_THROUGH"), coverage, extra, regions("BLIND"), out_of_view / expected, masked / expected
+    )
+
+
+def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:
+    return np.asarray(
+        apply(np.linalg.inv(alignment.T_template_part), points_mm.astype(np.float64)) + part.cloud.origin_mm
+    )
+
+
+def _heeded(points_mm: Array, zones: Sequence[Zone]) -> Array:
+    heeded = np.ones(len(points_mm), bool)
+    for zone in zones:
+        if zone.ignored:
+            heeded &= ~zone.holds(points_mm)
+    return heeded

@@ -1,0 +1,15 @@
+"""Every tuned number of the shape check."""
+
+CLIP = 6.0
+"""In σ. One false point then adds too little to any filter to raise an alarm, and two true ones do."""
+EXCESS_FROM = 2.0
+"""In σ: most noise stays under this."""
+NOISIEST = 2.0
+"""Times the good scans' noise. A part that is rougher still is not excused by its own roughness."""
+REGION_EDGE = 0.7
+"""A defect's region reaches out to this share of the limit, since a dent fades into the noise."""
+DISPLACED = 2.5
+"""In σ: the points of a region that count towards its area."""
+FLAT_TOPPED = 0.6
+"""A region whose median depth is over this share of its peak has walls, as a hole or a pin does and a dent does not."""
+MOST_DEFECTS = 20

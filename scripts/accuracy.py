@@ -14,6 +14,7 @@ import typer
 
 from trt3dad import Detector, calibrate, read_camera, read_scan
 from trt3dad.bench.accuracy.cases import Case, Part, Plan, synthetic_part
+from trt3dad.bench.accuracy.drawings import Bench, Tally, drawing_table
 from trt3dad.bench.accuracy.evaluate import PartResult, evaluate
 from trt3dad.bench.accuracy.report import evaluation_sections, write_report
 from trt3dad.bench.accuracy.summary import Summary, figures, figures_table
@@ -168,6 +169,38 @@ def good_parts(
     """False rejects over many banks, and the pose."""
     trials = tried(parts, sensor, banks, Plan(seed, references, good, kinds=()), checks, belt, keep, data)
     show(verdicts_table("Good parts", trials, {}), poses(trials))
+
+
+@app.command()
+def drawing(
+    parts: Parts = MACHINED,
+    sensor: Sensors = "fine,coarse",
+    banks: Banks = 2,
+    trials: Annotated[str, typer.Option(help="Some of these.")] = "measure,spec,screws,cad",
+    repeats: Annotated[int, typer.Option(help="Of each kind of deviation.")] = 5,
+    good: Good = 30,
+    seed: int = 8000,
+    checks: str = CHECKS,
+) -> None:
+    """Named features: found, measured and held to stated tolerances, from good scans and from CAD alone."""
+    settings, tallies = Settings().changed(checks=checks.split(",")), defaultdict(Tally)
+    chosen, names = (
+        chosen_names(trials, ("measure", "spec", "screws", "cad"), "trial"),
+        chosen_names(sensor, SENSORS, "sensor"),
+    )
+    for name, family, number in product(names, chosen_names(parts, FAMILIES, "family"), range(seed, seed + banks)):
+        tell(f"{family}:{number} {name}")
+        part = draw_part(family, number, SENSORS[name].pixel_mm)
+        bench = Bench(part, SENSORS[name], number, settings, tallies[name], tell)
+        if "measure" in chosen:
+            bench.measure(3 * repeats)
+        if "spec" in chosen:
+            bench.hold_to_drawing(repeats)
+        if "screws" in chosen and family == "assembly":
+            bench.screws(3 * good)
+        if "cad" in chosen:
+            bench.from_cad(good)
+    show(drawing_table(tallies))
 
 
 @app.command()

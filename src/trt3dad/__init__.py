@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trt3dad.calib.calibrate import add_scans, calibrate, reset_limits
+    from trt3dad.calib.calibrate import add_scans, add_to_kit, apply_spec, calibrate, reset_limits
     from trt3dad.errors import Trt3dadError
     from trt3dad.io.cameras import read_camera
     from trt3dad.io.scans import read_scan
@@ -29,6 +29,8 @@ __all__ = [
     "Settings",
     "Trt3dadError",
     "add_scans",
+    "add_to_kit",
+    "apply_spec",
     "calibrate",
     "inspect_each_part",
     "read_camera",
@@ -50,6 +52,8 @@ _MODULES = {
     "Settings": "runtime.settings",
     "Trt3dadError": "errors",
     "add_scans": "calib.calibrate",
+    "add_to_kit": "calib.calibrate",
+    "apply_spec": "calib.calibrate",
     "calibrate": "calib.calibrate",
     "inspect_each_part": "runtime.each_part",
     "read_camera": "io.cameras",

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trt3dad.calib.cad import stand_in_scans
+from trt3dad.calib.cad import stand_in_scans, stand_in_warnings
+from trt3dad.calib.drawing import teach_drawing
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.scene import scene_warnings
 from trt3dad.calib.screening import odd_references, repeated_references, without_copies
 from trt3dad.calib.self_test import find_smallest_flaws
 from trt3dad.calib.sensor import survey_sensor
+from trt3dad.calib.stand_ins import MOST_STAND_IN_POSES
 from trt3dad.calib.study import Study, by_name, study_references
 from trt3dad.calib.tuning import PLAINLY_BAD, SIGMAS
+from trt3dad.errors import BankError
 from trt3dad.runtime.bank import Bank, Reference, Report
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.encoders import Encoder
 from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.measure.drawing import Drawing
 from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.settings import Settings
 from trt3dad.runtime.shape.reasons import rounded
@@ -30,7 +34,9 @@ def build_bank(
     scene: Scene,
     references: Sequence[Reference],
     camera: AnyCamera | None,
+    earlier: Drawing | None = None,
 ) -> Bank:
+    """The earlier drawing's frame, names and specification carry over."""
     cad = [reference for reference in references if reference.is_cad]
     scans = [reference for reference in references if not reference.is_cad]
     warnings, simulated = scene_warnings(scene), not scans
@@ -38,13 +44,14 @@ def build_bank(
         warnings.append(f"{len(scans) - len(originals)} good scans are identical to others and were left out")
         scans = originals
     if simulated:
-        scans = stand_in_scans(cad[0])
-        warnings.append(
-            "with only a CAD mesh, only shape is checked and the sensor's noise is assumed; "
-            "add good scans with --add-to, or set --defect-depth"
-        )
-    preparer = Preparer(device, survey_sensor(device, scans, scene, settings), settings)
-    study = _study_sound_scans(preparer, scans, ("shape",) if simulated else settings.checks, encoder, warnings)
+        # Stand-ins need no screening, and show one object in whatever poses they have.
+        scans, declared = stand_in_scans(cad), settings.changed(shape={"resting_poses": MOST_STAND_IN_POSES})
+        preparer = Preparer(device, survey_sensor(device, scans, scene, settings), declared)
+        study = study_references(preparer, scans, ("shape",), None, earlier)
+        warnings += stand_in_warnings(cad, settings, camera is not None, len(study.shapes))
+    else:
+        preparer = Preparer(device, survey_sensor(device, scans, scene, settings), settings)
+        study = _study_sound_scans(preparer, scans, encoder, earlier, warnings)
 
     repeats = [] if simulated else repeated_references(device, study.references, preparer.sensor)
     if repeats:
@@ -54,8 +61,14 @@ def build_bank(
         )
     report = Report(distinct_parts=1 if simulated else len(study.references) - len(repeats), warnings=warnings)
     limits = set_limits(by_name(study.measures), report.distinct_parts, preparer.sensor, settings, study.identity)
+    drawing = None
     if study.shapes:
         find_smallest_flaws(preparer, study.shapes[0], limits, report)
+        poses = [(shape.template, own) for shape, own in zip(study.shapes, study.poses, strict=True)]
+        drawing, doubts = teach_drawing(preparer, poses, cad[0] if cad else None, earlier)
+        report.warnings += doubts
+    elif earlier and (earlier.zones or any(each.dimensions for each in earlier.stated.features.values())):
+        raise BankError("the bank's specification needs the shape check; add shape to --checks")
     report.warnings += _doubts(preparer, study, limits, report)
     return Bank(
         settings=settings,
@@ -67,18 +80,20 @@ def build_bank(
         templates=[shape.template for shape in study.shapes],
         good_measures=by_name(study.measures),
         limits=limits,
-        references=cad + ([] if simulated else study.references),
+        drawing=drawing,
+        references=cad if simulated else cad[:1] + study.references,
+        kit=[],
         report=report,
     )
 
 
 def _study_sound_scans(
-    preparer: Preparer, scans: list[Reference], checks: Sequence[str], encoder: Encoder | None, warnings: list[str]
+    preparer: Preparer, scans: list[Reference], encoder: Encoder | None, earlier: Drawing | None, warnings: list[str]
 ) -> Study:
     """Bad parts among the good would loosen every limit, so they are left out and the rest are studied again."""
     fewest = len(scans) // 2 + 1
     while True:
-        study = study_references(preparer, scans, checks, encoder)
+        study = study_references(preparer, scans, preparer.settings.checks, encoder, earlier)
         warnings += [warning for warning in study.warnings if warning not in warnings]
         odd = odd_references(study, preparer.sensor, preparer.settings)
         bad = [row for row, score in odd.items() if score > PLAINLY_BAD]

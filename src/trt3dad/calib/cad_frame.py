@@ -16,13 +16,13 @@ from trt3dad.runtime.measure.features import SIDE_DIRECTIONS
 from trt3dad.runtime.measure.gauge import FLATNESS, Gauge, Reading, Specimen, X, Y
 from trt3dad.runtime.measure.top_view import TopView
 
-_FACES, _PLACES, _TURNS = 4, 3000, 360
+_FACES, _PLACES, _TURNS, _SEARCHED_POINTS = 3, 3000, 360, 200_000
 _OFF_PIXELS = 4  # a place that differs by more is off the CAD file
 _MOST_OFF = 0.3  # of the places
 
 
-def with_cad(device: Device, survey: Survey, cad_mm: Array, T_plan_cad: Array | None = None) -> Survey | None:
-    """`cad_mm` are points of its surface. None if no side of it is like the part. A pose that is given is kept."""
+def with_cad(device: Device, survey: Survey, cad_mm: Array) -> Survey | None:
+    """`cad_mm` are points of its surface. None if no side of it is like the part."""
     middle_mm = cad_mm.mean(axis=0)
     grid = Grid.of(device, cad_mm - middle_mm, 16)
     probes = upload_points(device, cad_mm[:256] - middle_mm)
@@ -32,16 +32,14 @@ def with_cad(device: Device, survey: Survey, cad_mm: Array, T_plan_cad: Array | 
     def read(T_plan_cad: Array) -> Reading:
         up = T_plan_cad[2, :3]
         floor = np.append(up, -((cad_mm - middle_mm) @ up).min())
-        return gauge(Specimen(grid, T_plan_cad @ transform(shift=middle_mm), floor))
+        return gauge(Specimen(grid, T_plan_cad @ transform(shift=middle_mm), floor, up))
 
-    if T_plan_cad is None:
-        off, T_plan_cad = min(
-            (_laid_over(survey, cad_mm, up) for up in _sides(cad_mm)), key=lambda fit: round(fit[0], 3)
-        )
-        if off > _MOST_OFF:
-            return None
-        for _ in range(2):
-            T_plan_cad = _remaining_move(survey, read(T_plan_cad)) @ T_plan_cad
+    fits = (_laid_over(survey, cad_mm[:_SEARCHED_POINTS], up) for up in _sides(cad_mm))
+    off, T_plan_cad = min(fits, key=lambda fit: round(fit[0], 3))
+    if off > _MOST_OFF:
+        return None
+    for _ in range(2):
+        T_plan_cad = _remaining_move(survey, read(T_plan_cad)) @ T_plan_cad
     drawn_mm = read(T_plan_cad).values_mm
     drawn_mm[:, Y + 1 :], drawn_mm[:, FLATNESS] = drawn_mm[:, Y + 1 :].round(2), np.nan
     return replace(survey, T_drawing_plan=np.linalg.inv(T_plan_cad), drawn_mm=drawn_mm)

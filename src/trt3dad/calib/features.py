@@ -152,16 +152,16 @@ def _with_heights(view: TopView, outline: Feature, void_mm: float, step_mm: floa
 
 
 def _crown_mm(view: TopView, pin: Feature, step_mm: float) -> tuple[float, float, float]:
-    """The highest rings, from the edge inwards up to any bore or further pin."""
+    """The highest rings, from the edge inwards up to any bore or further pin. Sensors err near either edge."""
     radii_mm = np.arange(max(pin.width_mm / 2 - 1.5 * view.cell_mm, view.cell_mm), 0, -view.cell_mm / 2)
     rings_mm = np.median(view.at(pin.centre + np.outer(radii_mm, pin.outline()[1])), axis=1)
-    rings_mm = rings_mm[
-        np.logical_and.accumulate(np.diff(rings_mm, prepend=rings_mm[0]) < max(step_mm, 1.5 * view.cell_mm))
-    ]
+    jumps = np.abs(np.diff(rings_mm, prepend=rings_mm[0])) > max(step_mm, 1.5 * view.cell_mm)
+    rings_mm = rings_mm[~np.logical_or.accumulate(jumps)]
     crown = np.flatnonzero(rings_mm > rings_mm.max() - step_mm / 3)
-    inner_mm, outer_mm = radii_mm[crown[-1]], radii_mm[crown[0]]
-    inner_mm = 0.0 if crown[-1] == len(radii_mm) - 1 else min(inner_mm + 2 * view.cell_mm, outer_mm)
-    return float(inner_mm), float(outer_mm), float(np.median(rings_mm[crown]))
+    inner_mm, outer_mm = float(radii_mm[crown[-1]]), float(radii_mm[crown[0]])
+    margin_mm = min(1.5 * view.cell_mm, (outer_mm - inner_mm) / 2)
+    is_disc = crown[-1] == len(radii_mm) - 1
+    return 0.0 if is_disc else inner_mm + margin_mm, outer_mm - margin_mm, float(np.median(rings_mm[crown]))
 
 
 def _refined(features: Sequence[Feature], readings: Sequence[Reading]) -> list[Feature]:

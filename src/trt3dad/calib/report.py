@@ -1,8 +1,12 @@
 """What calibration tells the engineer."""
 
+from collections import Counter
+
 from trt3dad.calib.limits import false_reject_bound
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.finding import SIGNED
+from trt3dad.runtime.measure.drawing import Drawing
+from trt3dad.runtime.measure.spec import PART
 from trt3dad.runtime.shape.reasons import rounded
 
 _HOW = {"hole": " across, absent or extra", "pin": " across and high", "shift": ", of a hole"}
@@ -37,7 +41,23 @@ def describe_bank(bank: Bank) -> dict[str, str]:
     if bank.templates:
         sizes = (f"{name[:-3]} {rounded(bank.limits[name])}" for name in (*SIGNED, "bow_mm") if name in bank.limits)
         lines["held to, mm"] = ", ".join(sizes)
+    if bank.drawing:
+        lines["features"] = _features(bank.drawing)
+    if bank.kit:
+        lines["kit"] = f"{_counted(len(bank.kit), 'bad part')}, none of which passes"
     return lines | {"false rejects": _false_rejects(bank)}
+
+
+def _features(drawing: Drawing) -> str:
+    kinds = Counter(drawing.feature(name).kind for name in drawing.callouts if name != PART)
+    found = [_counted(count, kind) for kind, count in kinds.items()] or ["no holes, slots or pins"]
+    stated = [limit.stated for callout in drawing.callouts.values() for limit in callout.limits.values()]
+    tolerances = f"{sum(stated)} of {_counted(len(stated), 'tolerance')} stated"
+    return f"{', '.join(found)}; {tolerances}" + f"; {_counted(len(drawing.zones), 'zone')}" * bool(drawing.zones)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _false_rejects(bank: Bank) -> str:
@@ -49,6 +69,6 @@ def _false_rejects(bank: Bank) -> str:
             f"under {bound:.1%} with 95% confidence, if they were all different parts"
         )
     return (
-        f"unknown. {report.distinct_parts} part{'s' * (report.distinct_parts > 1)} cannot promise fewer than 1 in "
+        f"unknown. {_counted(report.distinct_parts, 'part')} cannot promise fewer than 1 in "
         f"{report.distinct_parts + 1} on average; showing under 1% takes a --trial of 299 good parts"
     )

@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from trt3dad.calib import limits
 from trt3dad.calib.spec_file import with_lines
 from trt3dad.errors import SpecError
 from trt3dad.runtime.arrays import Array
@@ -14,19 +16,20 @@ from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.measure.drawing import COLUMNS, Callout, Drawing, Limit, Survey, in_plan, is_ignored
 from trt3dad.runtime.measure.gauge import X, Y
 from trt3dad.runtime.measure.spec import DEVIATIONS, DIMENSIONS, PART, Dimension, DimensionName, FeatureSpec, Spec
+from trt3dad.runtime.settings import Settings
 
 _PART_ROW = -1
 _UNSTEADY_PIXELS = 1.5  # an end that wanders further is the edge of the view, or no edge at all
 _HELD_SIGMAS = 4  # a tolerance under so many standard deviations rejects good parts by chance
 
 
-def specify(survey: Survey, stated: Spec, sensitivity: float) -> Drawing:
+def specify(survey: Survey, stated: Spec, settings: Settings) -> Drawing:
     """Features that `stated` leaves out keep their own names and learned tolerances, unless they are ignored."""
     with with_lines(stated):
         names = _names(survey, stated)
         entries = {name: stated.features.get(name, FeatureSpec()) for name in names.values()}
         callouts = {
-            name: _callout(survey, name, row, entries[name], sensitivity)
+            name: _callout(survey, name, row, entries[name], settings)
             for row, name in names.items()
             if entries[name].dimensions or row == _PART_ROW or not is_ignored(survey, stated.zones, _place(survey, row))
         }
@@ -46,10 +49,10 @@ def only_stated(spec: Spec, drawing: Drawing) -> Spec:
     features, names = {}, {callout.row: name for name, callout in drawing.callouts.items()}
     for row, name in rows.items():
         entry, changes = spec.features[name], dict[str, object]()
-        limits = drawing.callouts[names[row]].limits if row in names else {}
-        for key in entry.dimensions.keys() & limits.keys():
+        held = drawing.callouts[names[row]].limits if row in names else {}
+        for key in entry.dimensions.keys() & held.keys():
             given, earlier = entry.dimensions[key], drawing.stated.features[names[row]].dimensions.get(key, Dimension())
-            learned = {field: getattr(limits[key], field) for field, value in earlier if value is None}
+            learned = {field: getattr(held[key], field) for field, value in earlier if value is None}
             numbers = {field: value for field, value in given if value is not None and value != learned.get(field)}
             if "tolerance_mm" in numbers:  # it was chosen around this nominal, which must not drift with new scans
                 numbers = dict(given)
@@ -59,6 +62,16 @@ def only_stated(spec: Spec, drawing: Drawing) -> Spec:
             changes |= {"kind": drawing.survey.features[row].kind, "at_mm": entry.at_mm or at_mm}
         features[name] = entry.model_copy(update=changes)
     return spec.model_copy(update={"features": features})
+
+
+def surviving(stated: Spec, survey: Survey) -> Spec:
+    """Without the features that a new survey lacks, unless they have stated numbers and so must not be lost."""
+    features: dict[str, FeatureSpec] = {}
+    for name, entry in stated.features.items():
+        with suppress(*[SpecError] * (not entry.dimensions)):
+            _matched(survey, Spec(features=features | {name: entry}), None)
+            features[name] = entry
+    return Spec(features=features, zones=stated.zones)
 
 
 def doubts(drawing: Drawing) -> list[str]:
@@ -130,7 +143,7 @@ def _row_at(survey: Survey, name: str, entry: FeatureSpec) -> int:
     return row
 
 
-def _callout(survey: Survey, name: str, row: int, entry: FeatureSpec, sensitivity: float) -> Callout:
+def _callout(survey: Survey, name: str, row: int, entry: FeatureSpec, settings: Settings) -> Callout:
     kind = _kind(survey, row)
     callout = Callout(row, None if row == _PART_ROW else entry.at_mm or _found_at_mm(survey, row), {})
     for key, given in (dict.fromkeys(DIMENSIONS[kind], Dimension()) | entry.dimensions).items():
@@ -142,14 +155,14 @@ def _callout(survey: Survey, name: str, row: int, entry: FeatureSpec, sensitivit
         good_mm = survey.good_mm[:, row, COLUMNS[key]]
         measurable = np.isfinite(good_mm).all()
         if measurable and (given != Dimension() or kind != PART or good_mm.std() < _UNSTEADY_PIXELS * survey.pixel_mm):
-            callout.limits[key] = _limit(survey, callout, key, given, sensitivity)
+            callout.limits[key] = _limit(survey, callout, key, given, settings)
         elif given != Dimension():
             remedy = "calibrate with --background" if where[1:] == (PART, "height") else "scan it more squarely"
             raise SpecError(f"{name}.{key} cannot be measured in every good scan; remove it, or {remedy}", where)
     return callout
 
 
-def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimension, sensitivity: float) -> Limit:
+def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimension, settings: Settings) -> Limit:
     """A few parts say little of one feature's spread, so it is at least that of all the features of its kind."""
     row, columns, count = callout.row, COLUMNS[key], len(survey.good_mm)
     nominal_mm = given.nominal_mm
@@ -161,8 +174,9 @@ def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimensio
     resolution_mm = _resolution_mm(survey, row, key)
     mean = replace(survey, good_mm=survey.good_mm.mean(axis=0, keepdims=True))
     offset_mm = float(_errors_mm(mean, callout, key, nominal_mm)[0])
-    degrees = max(count - 1, 1) * len(kin)
-    learned_mm = offset_mm + math.hypot((5 + 20 / degrees) * spread_mm, 5 * resolution_mm) / sensitivity
+    learned_mm = limits.limit([offset_mm], math.hypot(spread_mm, resolution_mm), count, settings.sensitivity)
+    if key in ("height", "flatness"):  # what is let through as a bump or a bow is no fault under another name
+        learned_mm = max(learned_mm, settings.shape.defect_depth_mm or 0.0)
     return Limit(
         nominal_mm=nominal_mm,
         tolerance_mm=given.tolerance_mm or _rounded_up(learned_mm),
@@ -191,7 +205,7 @@ def _with_knock_on(callouts: dict[str, Callout], survey: Survey) -> dict[str, Ca
         return max((limit.tolerance_mm for limit in found if limit and limit.stated), default=0.0)
 
     length_mm, width_mm = stated_mm("length", True), stated_mm("width", True)
-    is_round = survey.body.sags_mm.any(axis=1).sum() == 4
+    is_round = survey.body.is_round
     extra_mm: dict[tuple[bool, DimensionName], float] = {
         (False, "position"): math.hypot(length_mm, width_mm) / 2,  # the pose lies midway between the ends
         (True, "height"): stated_mm("flatness", True) + stated_mm("height", False),

@@ -17,6 +17,7 @@ from trt3dad.sim.render import covered
 from trt3dad.sim.sensors import Sensor
 
 _FRAMES = (10, 6, 6)  # for each resting pose, the likeliest first
+MOST_STAND_IN_POSES = len(_FRAMES)
 _TURNS = 36
 _MARGIN_PIXELS, _FEWEST_PIXELS = 8, 30
 # An empty belt shows the sensor's noise, but not what it does at edges, nor how good parts differ. These stand in.
@@ -25,11 +26,11 @@ _SIZE_PIXELS, _HEIGHT_SIGMAS = 0.3, 1.0
 
 
 def stand_in_frames(
-    mesh_mm: Mesh, empty: Sequence[DepthFrame | HeightMap], scene: Scene
+    mesh_mm: Mesh, empty: Sequence[DepthFrame | HeightMap], scene: Scene, most_poses: int | None
 ) -> Iterator[DepthFrame | HeightMap]:
     """The part in each way that it can lie on this belt, at turns all round, with the belt's own noise."""
     belts, rng = [_Belt(frame, scene) for frame in empty[: _FRAMES[0]]], np.random.default_rng(0)
-    for pose, (up, count) in enumerate(zip(_flat_poses(mesh_mm), _FRAMES, strict=False)):
+    for pose, (up, count) in enumerate(zip(_flat_poses(mesh_mm)[:most_poses], _FRAMES, strict=False)):
         triangles = (mesh_mm.vertices @ frame_along(up))[mesh_mm.faces]
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
         triangles -= (*(low + high)[:2] / 2, low[2])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from trt3dad.calib.drawing import ignored_zones
 from trt3dad.calib.multiview import join
 from trt3dad.calib.references import Preparer, halves
 from trt3dad.calib.resting_poses import choose_groups
@@ -14,6 +15,7 @@ from trt3dad.runtime.encoders import Encoder
 from trt3dad.runtime.finding import MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference, appearance_of
 from trt3dad.runtime.identity.model import IdentityModel
+from trt3dad.runtime.measure.drawing import Drawing
 from trt3dad.runtime.surface.check import patches_of
 
 
@@ -25,6 +27,8 @@ class Study:
     """Of each, while it was held out."""
     bare_measures: list[Measures] = field(default_factory=list)
     shapes: list[TaughtShape] = field(default_factory=list)
+    poses: list[list[Reference]] = field(default_factory=list)
+    """The scans of each shape."""
     prototypes: Array | None = None
     identity: IdentityReference | None = None
     warnings: list[str] = field(default_factory=list)
@@ -35,12 +39,16 @@ def by_name(measures: Sequence[Measures]) -> dict[MeasureName, list[float]]:
 
 
 def study_references(
-    preparer: Preparer, references: Sequence[Reference], checks: Sequence[str], encoder: Encoder | None
+    preparer: Preparer,
+    references: Sequence[Reference],
+    checks: Sequence[str],
+    encoder: Encoder | None,
+    earlier: Drawing | None = None,
 ) -> Study:
     study = Study(list(references), [{} for _ in references])
     rotations: Sequence[Array | None] = [None] * len(references)
     if "shape" in checks:
-        study, rotations = _study_shape(preparer, references)
+        study, rotations = _study_shape(preparer, references, earlier)
     if "surface" in checks:
         study.prototypes, scores = teach_surface(preparer, study.references)
         study.measures = [each | {"surface": score} for each, score in zip(study.measures, scores, strict=True)]
@@ -50,18 +58,24 @@ def study_references(
     return study
 
 
-def _study_shape(preparer: Preparer, references: Sequence[Reference]) -> tuple[Study, list[Array | None]]:
+def _study_shape(
+    preparer: Preparer, references: Sequence[Reference], earlier: Drawing | None
+) -> tuple[Study, list[Array | None]]:
     groups, warnings = choose_groups(preparer, join(preparer, references), references)
     if groups[0].allowed.flex_mm or groups[0].allowed.noise_mm > preparer.sensor.noise_mm:
         warnings.append("the good parts bend or vary far beyond the sensor's noise, so shape allows for that")
-    shapes, found = [teach_shape(preparer, group) for group in groups], {}
+    shapes, found = (
+        [teach_shape(preparer, group, ignored_zones(earlier, group.layers, preparer)) for group in groups],
+        {},
+    )
     for group, shape in zip(groups, shapes, strict=True):
         # A lone scan was tested in halves, of which the first stands for it.
         for layer, *own in zip(group.layers, shape.measures, shape.bare_measures, shape.rotations, strict=False):
             found[id(layer.reference)] = own
     taught = [reference for reference in references if id(reference) in found]
     measures, bare, rotations = (list(column) for column in zip(*(found[id(each)] for each in taught), strict=True))
-    return Study(taught, measures, bare, shapes, warnings=warnings), rotations
+    poses = [[layer.reference for layer in group.layers] for group in groups]
+    return Study(taught, measures, bare, shapes, poses, warnings=warnings), rotations
 
 
 def teach_surface(preparer: Preparer, references: Sequence[Reference]) -> tuple[Array, list[float]]:

@@ -27,14 +27,17 @@ class GoodScans:
 
     device: Device
     specimens: Sequence[Specimen]
-    sight: Array | None
-    """The mean direction towards the sensor. None for whole scans."""
     pixel_mm: float
     noise_mm: float
 
     def moved(self, T_new_old: Array) -> "GoodScans":
-        sight = None if self.sight is None else T_new_old[:3, :3] @ self.sight
-        return replace(self, specimens=[specimen.moved(T_new_old) for specimen in self.specimens], sight=sight)
+        return replace(self, specimens=[specimen.moved(T_new_old) for specimen in self.specimens])
+
+    @property
+    def sight(self) -> Array | None:
+        """The mean direction towards the sensor. None for whole scans."""
+        sights = [specimen.sight for specimen in self.specimens if specimen.sight is not None]
+        return np.sum(sights, axis=0) / np.linalg.norm(np.sum(sights, axis=0)) if sights else None
 
     @property
     def step_mm(self) -> float:
@@ -91,17 +94,16 @@ def find_plan(scans: GoodScans) -> tuple[Array, bool]:
     return (T, False) if T_face is None else (scans.moved(T).body([])[1] @ T, True)
 
 
-def survey_part(
-    scans: GoodScans, template: int, T_plan_template: Array, has_face: bool, known: Sequence[Feature] = ()
-) -> Survey:
-    """`scans` lie in the template's frame."""
+def survey_part(scans: GoodScans, T_plan_template: Array, has_face: bool, known: Sequence[Feature] | None) -> Survey:
+    """`scans` lie in the template's frame. With `known` None, as for a flexible part, no features are looked for."""
     scans = scans.moved(T_plan_template)
-    features = scans.features(known)
+    features = [] if known is None else scans.features(known)
     body = scans.body(features)[0] if has_face else no_body()
     good_mm = np.array([reading.values_mm for reading in scans.read(features, body)])
     return Survey(
-        template=template,
+        template=0,
         T_plan_template=T_plan_template,
+        T_plan_scans={},
         T_drawing_plan=np.eye(4),
         top_view=scans.view,
         pixel_mm=scans.pixel_mm,

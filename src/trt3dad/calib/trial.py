@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Inputs
+from trt3dad.calib.spec import specify
 from trt3dad.errors import ScanError
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector, Examination, judge
@@ -15,7 +17,7 @@ from trt3dad.runtime.hardware import Hardware
 
 def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int]) -> Bank:
     """A part that does not pass counts as a false reject and moves no limit, since it may be a bad one."""
-    seen, repeats = set[bytes](), 0
+    seen, repeats, readings_mm = set[bytes](), 0, []
     with Detector(bank, device=hardware) as detector:
         bank = detector.bank
         good, report = (
@@ -43,6 +45,7 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
                 continue
             report.distinct_parts += 1
             for finding in examination.findings.values():
+                readings_mm += [] if finding.reading_mm is None else [finding.reading_mm]
                 for name, value in finding.measures.items():
                     if abs(value) <= bank.limits[name]:  # a flaw that a limit in mm let through is still no noise
                         good[name].append(value)
@@ -51,7 +54,10 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
     limits = set_limits(good, report.distinct_parts, bank.sensor, bank.settings, bank.identity)
     if report.smallest_dent_mm is not None and bank.settings.shape.defect_depth_mm is None:
         report.smallest_dent_mm *= limits["deviation"] / bank.limits["deviation"]
-    return bank.changed(good_measures=good, limits=limits, report=report)
+    if drawing := bank.drawing:
+        survey = replace(drawing.survey, good_mm=np.array([*drawing.survey.good_mm, *readings_mm]))
+        drawing = specify(survey, drawing.stated, bank.settings)
+    return bank.changed(good_measures=good, limits=limits, drawing=drawing, report=report)
 
 
 def _fault(examination: Examination | None) -> str:

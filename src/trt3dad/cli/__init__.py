@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from trt3dad.cli import benchmark, calib, demo, doctor, eval, export, history, info, inspect, profile, serve, synth
+from trt3dad.cli import (
+    benchmark,
+    calib,
+    demo,
+    doctor,
+    eval,
+    export,
+    history,
+    info,
+    inspect,
+    profile,
+    serve,
+    spec,
+    synth,
+)
 from trt3dad.errors import Trt3dadError
 
 app = typer.Typer(
@@ -13,7 +27,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _module in (demo, export, calib, inspect, serve, info, doctor, profile, benchmark, eval, synth):
+for _module in (demo, export, calib, spec, inspect, serve, info, doctor, profile, benchmark, eval, synth):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 app.add_typer(history.command, name="history")
 

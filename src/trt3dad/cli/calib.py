@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trt3dad.cli.options import CameraFile, Device, Engines, Preset, UnitName, numbers, scan_files
-from trt3dad.errors import Trt3dadError
+from trt3dad.errors import BankError, Trt3dadError
 
 if TYPE_CHECKING:
+    from trt3dad.runtime.bank import Bank
+    from trt3dad.runtime.kit import KitPart
     from trt3dad.runtime.settings import Settings
 
 _BOX = "XMIN,YMIN,ZMIN,XMAX,YMAX,ZMAX"
@@ -40,7 +42,10 @@ def command(
         str | None,
         typer.Option(metavar="X,Y,Z|all", help="Where clouds were seen from, in their unit. Default: worked out."),
     ] = None,
-    cad: Annotated[Path | None, typer.Option(metavar="MESH", help="Measure shape against this mesh.")] = None,
+    cad: Annotated[
+        Path | None, typer.Option(metavar="MESH", help="Gives the part's frame and nominal values; alone, it teaches.")
+    ] = None,
+    cad_unit: Annotated[UnitName | None, typer.Option(help="Of a CAD file that states none. Default: --unit.")] = None,
     fixtured: Annotated[bool, typer.Option("--fixtured", help="Parts always lie alike: skip the pose search.")] = False,
     resting_poses: Annotated[
         int | None, typer.Option(metavar="N", help="How many the good scans show. Default: worked out.")
@@ -58,6 +63,10 @@ def command(
     sensitivity: Annotated[float | None, _limits("Above 1 tightens every learned limit.", metavar="S")] = None,
     defect_depth: Annotated[float | None, _limits("Let shallower dents, bumps and bow through.", metavar="MM")] = None,
     defect_area: Annotated[float | None, _limits("Let smaller dents and bumps through.", metavar="MM2")] = None,
+    spec: Annotated[Path | None, _limits("Tolerances and zones, as trt3dad spec prints them.", metavar="FILE")] = None,
+    kit: Annotated[
+        list[Path] | None, _limits("Known bad parts, which must never pass.", metavar="SCAN_OR_FOLDER")
+    ] = None,
     add_to: Annotated[Path | None, _limits("Teach the scans on top of this bank's.", metavar="BANK")] = None,
     trial: Annotated[Path | None, _limits("Re-set this bank's limits from the scans.", metavar="BANK")] = None,
     source: Annotated[str | None, _live("Take the good scans from a source, as serve does.")] = None,
@@ -68,7 +77,17 @@ def command(
     device: Device = "auto",
 ) -> None:
     """Turn a few scans of good parts into a bank."""
-    from trt3dad import Bank, Settings, add_scans, calibrate, read_camera, read_scan, reset_limits
+    from trt3dad import (
+        Bank,
+        Settings,
+        add_scans,
+        add_to_kit,
+        apply_spec,
+        calibrate,
+        read_camera,
+        read_scan,
+        reset_limits,
+    )
     from trt3dad.calib.report import describe_bank
     from trt3dad.runtime.bank import BANK_FILE
     from trt3dad.runtime.files import check_output
@@ -76,7 +95,7 @@ def command(
     if add_to and trial:
         raise Trt3dadError("give --add-to or --trial, not both")
     earlier = Bank.load(path) if (path := add_to or trial) else None
-    if earlier and (background or teach_background or cad or preset != "default"):
+    if earlier and (background or teach_background or cad or cad_unit or preset != "default"):
         raise Trt3dadError("a bank keeps its background, CAD mesh and preset; to change those, calibrate anew")
     scene: dict[str, Any] = {
         "max_depth_mm": max_depth,
@@ -108,7 +127,8 @@ def command(
         raise Trt3dadError("--defect-depth and --defect-area belong to the shape check; add shape to --checks")
     intrinsics = read_camera(camera) if camera else earlier.camera if earlier else None
     files, empty_files = scan_files(scans or []), scan_files(background or [])
-    check_output(out, BANK_FILE, files + empty_files)
+    bad_files = scan_files(kit or [])
+    check_output(out, BANK_FILE, [*files, *empty_files, *bad_files, cad, spec])
     good: list[Any] = list(files)
     empty = [read_scan(file, intrinsics) for file in empty_files]
     if source:
@@ -129,21 +149,53 @@ def command(
             on_scan=lambda number: _say(f"  {number} of {count}"),
         )
 
+    on: dict[str, Any] = {"engines": engines, "device": device}
     if earlier is None:
         bank = calibrate(
-            good, settings=settings, camera=intrinsics, background=empty, cad=cad, engines=engines, device=device
+            good, settings=settings, camera=intrinsics, background=empty, cad=cad, cad_unit=cad_unit, spec=spec, **on
         )
+    elif add_to and (spec or kit) and settings == earlier.settings and not good:
+        bank = apply_spec(earlier, spec, **on) if spec else earlier
     elif add_to:
-        bank = add_scans(earlier, good, settings=settings, camera=intrinsics, engines=engines, device=device)
-    elif settings == earlier.settings and good:
-        bank = reset_limits(earlier, good, camera=intrinsics, engines=engines, device=device)
+        bank = add_scans(earlier, good, settings=settings, camera=intrinsics, spec=spec, **on)
+    elif settings == earlier.settings and good and not spec:
+        bank = reset_limits(earlier, good, camera=intrinsics, **on)
     else:
         raise Trt3dadError("--trial takes good scans and no settings; change settings with --add-to")
+    if earlier is None and (kept := _kit_of(out)):
+        bank = add_to_kit(bank, [part.scan() for part in kept], names=[part.name for part in kept], **on)
+    if bad_files:
+        bank = add_to_kit(bank, bad_files, camera=intrinsics, **on)
     bank.save(out)
-    for name, text in ({"bank": f"{out} (version {bank.id})"} | describe_bank(bank)).items():
+    picture = _save_picture(bank, out)
+    for name, text in ({"bank": f"{out} (version {bank.id})"} | describe_bank(bank) | picture).items():
         print(f"{name:<15}{text}")
     for warning in bank.report.warnings:
         _say(f"warning: {warning}")
+
+
+def _kit_of(path: Path) -> list["KitPart"]:
+    """A bank that is taught anew under its old name keeps its kit."""
+    from trt3dad import Bank
+
+    try:
+        return Bank.load(path).kit
+    except BankError:
+        return []
+
+
+def _save_picture(bank: "Bank", out: Path) -> dict[str, str]:
+    """The bank is written by now, so a picture that cannot be is only a warning."""
+    from trt3dad.io.picture import draw_part
+
+    if bank.drawing is None:
+        return {}
+    try:
+        draw_part(bank.drawing).save(path := out.with_name(f"{out.name}.png"))
+    except Trt3dadError as error:
+        _say(f"warning: {error}")
+        return {}
+    return {"picture": str(path)}
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.files import FileKind, replacing
+from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.measure.drawing import Drawing
 from trt3dad.runtime.measure.spec import PART
@@ -40,6 +40,7 @@ class Picture:
         return (*corners_mm.min(axis=0).tolist(), *corners_mm.max(axis=0).tolist())
 
     def save(self, path: Path) -> None:
+        check_output(path, PICTURE_FILE)
         mark = PngImagePlugin.PngInfo()
         mark.add_text("Software", PICTURE_FILE.mark.decode())
         try:

@@ -18,6 +18,8 @@ from trt3dad.runtime.camera import AnyCamera, ImageCamera
 from trt3dad.runtime.files import FileKind, check_output, replacing
 from trt3dad.runtime.finding import MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
+from trt3dad.runtime.kit import KitPart
+from trt3dad.runtime.measure.drawing import Drawing
 from trt3dad.runtime.result import CheckName
 from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.sensor import SensorModel
@@ -40,6 +42,7 @@ class Reference:
     camera: ImageCamera | None = None
     """Set if it was a depth frame or a height map."""
     is_cad: bool = False
+    """The first such reference is the CAD file's surface, and any others are frames rendered from it."""
     picture: tuple[int, int] | None = None
     """That image's rows and columns."""
     backdrop_mm: Array = field(default_factory=lambda: np.zeros((0, 3), np.float32))
@@ -74,7 +77,10 @@ class Bank(BaseModel):
     good_measures: dict[MeasureName, list[float]]
     """What good scans scored while they were held out. The limits follow from these."""
     limits: Measures
+    drawing: Drawing | None
+    """None without the shape check."""
     references: list[Reference]
+    kit: list[KitPart]
     report: Report
 
     @property

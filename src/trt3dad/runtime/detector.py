@@ -15,12 +15,12 @@ from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.geometry.ingest import Ingest
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.check import IdentityCheck, is_outdated
+from trt3dad.runtime.measure.specified import SpecifiedShape
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import align
 from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import CheckName, Pose, Result
 from trt3dad.runtime.scan import PointCloud, Scan, as_scan, picture_of
-from trt3dad.runtime.shape.check import ShapeCheck
 from trt3dad.runtime.surface.check import SurfaceCheck
 
 
@@ -94,15 +94,15 @@ class Detector:
 
         findings: dict[CheckName, Finding] = {}
         alignment = pose = None
-        if self._shapes:
+        if self._shape:
             with device.stage("pose"):
-                targets = [check.target for check in self._shapes]
-                alignment = align(part, targets)
-                pose = alignment.pose(part, targets.index(alignment.target))
-            with device.stage("shape"):
-                findings["shape"] = self._shapes[pose.template](part, alignment)
+                alignment = align(part, self._shape.targets)
+            findings["shape"], alignment = self._shape(part, alignment)
+            pose = alignment.pose(part, self._shape.targets.index(alignment.target))
         if self._surface:
-            findings["surface"] = self._surface(part)
+            findings["surface"] = self._surface(
+                part, self._shape.zones_in(alignment) if self._shape and alignment else ()
+            )
         if self._identity:
             with device.stage("identity"):
                 findings["identity"] = self._identity(part, alignment.T_template_part[:3, :3] if alignment else None)
@@ -117,7 +117,7 @@ class Detector:
             self.bank = with_encoder(self.bank, device, encoder)
         bank = self.bank
         self._ingest = Ingest(device, settings.unit, settings.remove_strays)
-        self._shapes = [ShapeCheck(device, template, bank.limits, settings.shape) for template in bank.templates]
+        self._shape = SpecifiedShape(device, bank) if bank.templates else None
         self._surface = (
             None if bank.prototypes is None else SurfaceCheck(device, bank.prototypes, bank.limits["surface"])
         )
@@ -127,7 +127,7 @@ class Detector:
             self.description += f", {encoder.description}"
 
     def close(self) -> None:
-        self._shapes, self._surface, self._identity = [], None, None
+        self._shape = self._surface = self._identity = None
         if self._owns_hardware:
             self._hardware.close()
 
@@ -149,6 +149,7 @@ def judge(examination: Examination) -> Result:
         score=max(ratios),
         checks={name: findings[name].score for name in reversed(findings)},
         defects=[defect for finding in failed.values() for defect in finding.defects],
+        measurements=findings["shape"].measurements if "shape" in findings else {},
         coverage=findings["shape"].coverage if "shape" in findings else None,
         pose=examination.pose,
         points=len(examination.part.cloud),

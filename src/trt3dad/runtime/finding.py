@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer
-from trt3dad.runtime.result import CheckScore, Defect
+from trt3dad.runtime.result import CheckScore, Defect, Measurement
 
 MeasureName: TypeAlias = Literal[
     "identity",
@@ -43,3 +44,6 @@ class Finding:
     point_scores: Callable[[], Buffer] | None = None
     """Computes a score for each of the cleaned points, 1.0 at the limit."""
     coverage: float | None = None
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+    reading_mm: Array | None = None
+    """All that the drawing's gauge read, from which a trial run learns."""

@@ -24,7 +24,7 @@ _STEP_PIXELS, _STEP_SIGMAS = 1.5, 6.0  # of a step in depth that is neither a sl
 
 def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
     camera, origin_mm = part.camera, part.cloud.origin_mm
-    own_pixels = camera is not None and _has_straight_rays(camera) and (not viewpoint.eye[3] or origin_mm[2] > 0)
+    own_pixels = camera is not None and has_straight_rays(camera) and (not viewpoint.eye[3] or origin_mm[2] > 0)
     if camera is not None and own_pixels:
         projection = Projection.of_camera(camera, origin_mm)
     else:
@@ -46,7 +46,7 @@ def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
     return RangeImage.draw(part.device, projection, part.cloud.grid.points, backdrop, step_mm)
 
 
-def _has_straight_rays(camera: object) -> bool:
+def has_straight_rays(camera: object) -> bool:
     return not isinstance(camera, Camera) or (camera.lens == "brown" and not camera.distortion)
 
 

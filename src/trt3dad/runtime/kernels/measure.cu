@@ -91,8 +91,8 @@ ITEM_KERNEL find_edges_in_view(int count, const float* calipers, PlanView plan, 
     bool wall_in_view = dot(sight, out) > 0.f;
     float top = greater(surface(edge - 1.5f * pixel).z, last.z);
     found = found + sight * (((wall_in_view ? last.z : top) - found.z) / sight.z);
-    if (wall_in_view && dot(next - found, out) < 0.f && dot(next - last, out) > -pixel / 2)
-      found = found + out * dot(next - found, out);
+    bool next_on_wall = next.z > cut - .8f * (start.z - cut) && dot(next - last, out) > -pixel / 2;
+    if (wall_in_view && next_on_wall) found = found + out * lesser(dot(next - found, out), 0.f);
     edges[i] = with_w(found, 0.f);
   });
 }

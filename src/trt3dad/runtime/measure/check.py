@@ -1,20 +1,27 @@
 """Holds a scan's measurements to the drawing, and says in words what is wrong."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Device
+from trt3dad.runtime.finding import Finding
+from trt3dad.runtime.framing import has_straight_rays
 from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.measure.drawing import COLUMNS, Drawing, Limit, in_plan, is_ignored
-from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen
+from trt3dad.runtime.measure.gauge import Gauge, Specimen
 from trt3dad.runtime.measure.spec import PART, DimensionName
-from trt3dad.runtime.result import Defect, Measurement
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.result import CheckScore, Defect, Measurement
+from trt3dad.runtime.shape.reasons import describe_defects
 
-MISSING_RATIO = 10.0
-"""The score of a missing feature, which has no value to compare with a tolerance."""
+_NO_VALUE_RATIO = 2.0  # the score of a feature that has no value to hold against its tolerance
+_FROM_ABOVE = 0.5  # the cosine within which a view shows the features
+_MOST_NAMED = 3
 _FAULTS: dict[DimensionName, tuple[str, str]] = {
     "diameter": ("too small", "too large"),
     "length": ("too short", "too long"),
@@ -25,87 +32,114 @@ _FAULTS: dict[DimensionName, tuple[str, str]] = {
 }
 
 
-@dataclass
-class Inspection:
-    """What the drawing makes of one scan."""
+class _Fault(NamedTuple):
+    name: str
+    key: DimensionName | None
+    """None if the feature is missing."""
+    ratio: float
+    words: str
 
-    reading: Reading | None = None
-    measurements: dict[str, Measurement] = field(default_factory=dict)
-    ratio: float = 0.0
-    """The worst deviation over its tolerance."""
-    faults: list[str] = field(default_factory=list)
-    unmeasured: list[str] = field(default_factory=list)
-    defects: list[Defect] = field(default_factory=list)
+
+def specimen_of(part: Part, alignment: Alignment) -> Specimen:
+    """In the template's frame."""
+    viewpoint, floor = alignment.viewpoint, None
+    if viewpoint is None:
+        return Specimen(part.cloud.grid, alignment.T_template_part)
+    if part.sensor.floor is not None:
+        floor = np.array(part.sensor.floor)
+        floor[3] += floor[:3] @ part.cloud.origin_mm
+    own_pixels = part.camera is not None and has_straight_rays(part.camera)
+    surface = part.view(viewpoint) if own_pixels else part.cloud.grid
+    return Specimen(surface, alignment.T_template_part, floor, viewpoint.eye[:3])
 
 
 class DrawingCheck:
+    """Adds the named features to what the shape check found."""
+
     def __init__(self, device: Device, drawing: Drawing) -> None:
         survey, self._drawing = drawing.survey, drawing
         face = survey.body.face.copy()
         face[is_ignored(survey, drawing.zones, face), 3] = 0
         self._gauge = Gauge(device, survey.features, replace(survey.body, face=face), survey.pixel_mm)
-        self._places_mm = {
-            name: in_plan(survey, each.at_mm).tolist() for name, each in drawing.callouts.items() if each.at_mm
-        }
+        callouts = drawing.callouts.items()
+        self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
+        self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
 
-    def __call__(self, specimen: Specimen, origin_mm: Array) -> Inspection:
-        """`specimen` lies in the template's frame, and its points around `origin_mm` of the scan's."""
-        specimen = specimen.moved(self._drawing.survey.T_plan_template)
-        reading = self._gauge(specimen)
-        inspection, rows = Inspection(reading), reading.values_mm.tolist()
-        for name, callout in self._drawing.callouts.items():
-            faults, unmeasured, row = [], False, rows[callout.row]
-            for key, limit in callout.limits.items():
-                values_mm = [row[column] for column in COLUMNS[key]]
-                value_mm = math.dist(values_mm, self._places_mm[name][:2]) if key == "position" else values_mm[0]
-                inspection.measurements[f"{name}.{key}"] = _measurement(value_mm, limit)
-                if math.isnan(value_mm):
-                    unmeasured = True
-                    continue
-                error_mm = round(value_mm - limit.nominal_mm, 4)
-                inspection.ratio = max(inspection.ratio, abs(error_mm) / limit.tolerance_mm)
-                if abs(error_mm) > limit.tolerance_mm:
-                    faults.append(_fault(name, key, error_mm, limit.tolerance_mm))
-            if name != PART and reading.missing[callout.row]:
-                faults, inspection.ratio = [f"{name} missing"], max(inspection.ratio, MISSING_RATIO)
-            elif unmeasured:
-                inspection.unmeasured.append(name)
-            if faults and name != PART:
-                inspection.defects.append(self._defect(name, specimen, origin_mm, reading))
-            inspection.faults += faults
-        return inspection
+    def __call__(self, part: Part, alignment: Alignment, shape: Finding) -> Finding:
+        specimen = specimen_of(part, alignment).moved(self._drawing.survey.T_plan_template)
+        if specimen.sight is not None and specimen.sight[2] < _FROM_ABOVE:
+            return self.unseen(shape)
+        reading, callouts = self._gauge(specimen), self._drawing.callouts
+        rows, missing = reading.values_mm.tolist(), [*reading.missing.tolist(), False]
+        measurements, unmeasured, worst = {}, [], 0.0
+        faults = [
+            _Fault(name, None, _NO_VALUE_RATIO, f"{name} missing") for name in callouts if missing[callouts[name].row]
+        ]
+        for name, key, limit in self._limits:
+            values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
+            value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
+            if (name, key) == (PART, "height") and not (limit.stated or specimen.shows_height):
+                continue
+            measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
+            if math.isnan(value_mm):
+                unmeasured += [] if missing[callouts[name].row] else [f"{PART}.{key}" if name == PART else name]
+            elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
+                faults.append(_Fault(name, key, ratio, _words(name, key, error_mm, limit.tolerance_mm)))
+            else:
+                worst = max(worst, ratio)
+        finding = _scored(replace(shape, measurements=measurements, reading_mm=reading.values_mm), worst)
+        if faults:
+            T_scan_plan = np.linalg.inv(specimen.T_plan_part)
+            T_scan_plan[:3, 3] += part.cloud.origin_mm
+            return self._with_faults(finding, faults, T_scan_plan)
+        return _with_unmeasured(finding, unmeasured, "check for glints, dirt and shadows there, and scan it again")
 
-    def unseen(self) -> Inspection:
-        """For a part that shows another side. Only a stated tolerance then counts as unmeasured."""
-        callouts = self._drawing.callouts.items()
-        return Inspection(
-            measurements={
-                f"{name}.{key}": _measurement(math.nan, limit)
-                for name, callout in callouts
-                for key, limit in callout.limits.items()
-                if limit.stated
-            },
-            unmeasured=[name for name, callout in callouts if any(limit.stated for limit in callout.limits.values())],
-        )
+    def unseen(self, shape: Finding) -> Finding:
+        """For a part that shows another side. The shape check holds that, but no stated tolerance is held."""
+        stated = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits if limit.stated}
+        return _with_unmeasured(replace(shape, measurements=stated), list(stated), "lay the part as in its picture")
 
-    def _defect(self, name: str, specimen: Specimen, origin_mm: Array, reading: Reading) -> Defect:
-        feature = self._drawing.feature(name)
-        place_mm = np.array([feature.x_mm, feature.y_mm, feature.top_mm])
-        filled = feature.kind != "pin" and reading.missing[self._drawing.callouts[name].row]
-        return Defect(
-            kind="extra" if filled else "missing",
-            center_mm=(apply(np.linalg.inv(specimen.T_plan_part), place_mm) + origin_mm).tolist(),
-            depth_mm=0.0,
-            area_mm2=math.pi / 4 * feature.length_mm * feature.width_mm,
-        )
+    def _with_faults(self, shape: Finding, faults: list[_Fault], T_scan_plan: Array) -> Finding:
+        """A defect that the shape check found at a faulty feature takes its name, and is not told twice."""
+        if any(fault.name != PART and fault.key in (None, "height") for fault in faults):  # its top may be that pin's
+            faults = [fault for fault in faults if fault[:2] != (PART, "height")]
+        faults = sorted(faults, key=lambda fault: (fault.key is not None, fault.name != PART, -fault.ratio))
+        named, others = [], list(shape.defects)
+        for name in dict.fromkeys(fault.name for fault in faults if fault.name != PART):
+            feature, words = self._drawing.feature(name), next(each.words for each in faults if each.name == name)
+            centre_mm = apply(T_scan_plan, np.array([feature.x_mm, feature.y_mm, feature.top_mm])).tolist()
+            reach_mm = math.hypot(feature.length_mm, feature.top_mm - feature.foot_mm)
+            own = [defect for defect in others if math.dist(defect.center_mm, centre_mm) < reach_mm]
+            others = [defect for defect in others if defect not in own]
+            filled = feature.kind != "pin" and words.endswith("missing")
+            area_mm2 = math.pi / 4 * feature.length_mm * feature.width_mm
+            place = Defect(kind="extra" if filled else "missing", center_mm=centre_mm, depth_mm=0.0, area_mm2=area_mm2)
+            named += [defect.model_copy(update={"name": words}) for defect in own or [place]]
+        reasons = [fault.words for fault in faults[:_MOST_NAMED]]
+        reasons[-1] += f" (and {len(faults) - _MOST_NAMED} more)" * (len(faults) > _MOST_NAMED)
+        reason = "; ".join(reasons + ([describe_defects(others)] if others else []))
+        finding = replace(shape, reason=reason, conclusive=True, defects=named + others)
+        return _scored(finding, max(fault.ratio for fault in faults))
+
+
+def _with_unmeasured(finding: Finding, names: list[str], remedy: str) -> Finding:
+    if not names or finding.score.ratio > 1:
+        return finding
+    names = list(dict.fromkeys(names))
+    reason = f"{', '.join(names[:_MOST_NAMED])}{' and others' * (len(names) > _MOST_NAMED)} could not be measured"
+    return _scored(replace(finding, reason=f"{reason}; {remedy}", conclusive=False), _NO_VALUE_RATIO)
+
+
+def _scored(finding: Finding, ratio: float) -> Finding:
+    return replace(finding, score=CheckScore(score=max(finding.score.ratio, ratio), limit=1.0))
 
 
 def _measurement(value_mm: float, limit: Limit) -> Measurement:
-    value = None if math.isnan(value_mm) else round(value_mm, 4)
+    value = None if math.isnan(value_mm) else value_mm
     return Measurement(value_mm=value, nominal_mm=limit.nominal_mm, tolerance_mm=limit.tolerance_mm)
 
 
-def _fault(name: str, key: DimensionName, error_mm: float, tolerance_mm: float) -> str:
+def _words(name: str, key: DimensionName, error_mm: float, tolerance_mm: float) -> str:
     """With as many digits as it takes to show the error beyond its limit."""
     digits = next((digits for digits in (2, 3) if round(abs(error_mm), digits) > tolerance_mm), 4)
     return f"{name} is {abs(error_mm):.{digits}f} mm {_FAULTS[key][error_mm > 0]} (limit {tolerance_mm:g})"

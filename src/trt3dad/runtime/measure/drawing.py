@@ -29,6 +29,8 @@ class Survey:
     template: int
     """The resting pose in which the features are measured."""
     T_plan_template: Array
+    T_plan_scans: dict[str, Array]
+    """Where each good scan lay, so that a template made anew from them finds the same plan."""
     T_drawing_plan: Array
     """The identity, unless a CAD file sets the part's frame."""
     top_view: TopView

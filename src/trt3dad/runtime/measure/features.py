@@ -109,6 +109,11 @@ class Body:
     bottom: Array
     """Probes on its underside, if the scans show that."""
 
+    @property
+    def is_round(self) -> bool:
+        ends_mm = np.abs(self.sides[..., :2]).max(axis=(1, 2))
+        return len(ends_mm) > 0 and bool(self.sags_mm.any(axis=1).all() and ends_mm.max() < 1.02 * ends_mm.min())
+
 
 def caliper_rows(
     places: Array, top_mm: Array, foot_mm: Array, out: Array, reach_mm: float, radii_mm: Array | float = 0.0

@@ -1,7 +1,7 @@
 """Measures a part's features in one scan, once its pose is known."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,22 @@ class Specimen:
     T_plan_part: Array
     floor: Array | None = None
     """The plane that it rests on, where that is known: a point of the part stands n·p + d above it."""
+    towards_sensor: Array | None = None
+    """In the part's frame. None for a scan of the whole surface."""
 
     def moved(self, T_new_plan: Array) -> "Specimen":
-        return Specimen(self.surface, T_new_plan @ self.T_plan_part, self.floor)
+        return replace(self, T_plan_part=T_new_plan @ self.T_plan_part)
+
+    @property
+    def sight(self) -> Array | None:
+        """The unit vector towards the sensor, in the plan."""
+        if self.towards_sensor is None:
+            return None
+        return np.asarray(self.T_plan_part[:3, :3] @ self.towards_sensor / np.linalg.norm(self.towards_sensor))
+
+    @property
+    def shows_height(self) -> bool:
+        return self.floor is not None or self.towards_sensor is None
 
     @property
     def floor_mm(self) -> float:
@@ -98,7 +111,9 @@ class Gauge:
             ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)
             values_mm[count, [LENGTH, WIDTH]] = ends_mm[0::2] + ends_mm[1::2]
         if len(self._body.top):
-            bottom_mm = means_mm[-1] if len(self._body.bottom) else specimen.floor_mm
+            bottom_mm = (
+                means_mm[-1] if len(self._body.bottom) and specimen.towards_sensor is None else specimen.floor_mm
+            )
             highest_mm = np.fmax.reduce(tops_mm[self._is_pin], initial=-np.inf)
             values_mm[count, HEIGHT] = np.maximum(means_mm[2 * count], highest_mm) - bottom_mm
         values_mm[count, FLATNESS] = self._flatness_mm(rises_mm[rows:].ravel())

@@ -26,7 +26,14 @@ _LOCAL: tuple[MeasureName, ...] = ("deviation", "missing_px", "extra_px")
 class ShapeCheck:
     """For one resting pose."""
 
-    def __init__(self, device: Device, template: Template, limits: Measures, settings: ShapeSettings) -> None:
+    def __init__(
+        self,
+        device: Device,
+        template: Template,
+        limits: Measures,
+        settings: ShapeSettings,
+        allowances: Measures | None = None,
+    ) -> None:
         self.target = Target(SurfaceIndex(device, template.surface), template.initial)
         self._template, self._settings, self._limits = template, settings, dict(limits)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
@@ -34,6 +41,7 @@ class ShapeCheck:
             self._limits["blind_px"] = max(limits["blind_px"], limits["missing_px"])
         if settings.defect_depth_mm is not None:
             self._limits["bow_mm"] = settings.defect_depth_mm
+        self._limits = {name: limit + (allowances or {}).get(name, 0.0) for name, limit in self._limits.items()}
 
     def __call__(self, part: Part, alignment: Alignment) -> Finding:
         template, limits, device = self._template, self._limits, part.device

@@ -15,7 +15,7 @@ from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.shape.components import label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
-from trt3dad.runtime.shape.template import Patches, Zone
+from trt3dad.runtime.shape.template import Patches, Zone, inside_any
 from trt3dad.runtime.view import free_space
 
 
@@ -142,8 +142,4 @@ def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:
 
 
 def _heeded(points_mm: Array, zones: Sequence[Zone]) -> Array:
-    heeded = np.ones(len(points_mm), bool)
-    for zone in zones:
-        if zone.ignored:
-            heeded &= ~zone.holds(points_mm)
-    return heeded
+    return ~inside_any([zone for zone in zones if zone.ignored], points_mm)

@@ -1,5 +1,7 @@
 """Holds each patch of a part against the nearest patch of the good parts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
@@ -8,6 +10,7 @@ from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.result import CheckScore
 from trt3dad.runtime.settings import SurfaceSettings
+from trt3dad.runtime.shape.template import Zone, inside_any
 from trt3dad.runtime.surface.features import Detail, Patches, describe_patches
 from trt3dad.runtime.surface.prototypes import Prototypes, spread_scores
 
@@ -35,10 +38,15 @@ class SurfaceCheck:
         self._device, self._limit = device, limit
         self._prototypes = Prototypes(device, prototypes)
 
-    def __call__(self, part: Part) -> Finding:
+    def __call__(self, part: Part, zones: Sequence[Zone] = ()) -> Finding:
+        """Patches that reach into a zone are left to that zone's own limits."""
         patches = patches_of(part)
         with self._device.stage("prototypes"):
             distances = self._prototypes.distances(patches.features)
+        if zones:
+            settings = part.settings.surface
+            reach_mm = part.working_radius_mm * (settings.pool**0.5 + settings.scales[-1] ** 0.5)
+            distances = np.where(inside_any(zones, patches.centres_mm, reach_mm), 0, distances)
         worst, score = distances.argmax(), ranked_distance(distances, part.settings.surface)
         x, y, z = patches.centres_mm[worst, :3] + part.cloud.origin_mm
         return Finding(

@@ -1,0 +1,75 @@
+"""The shape check of every resting pose, together with the drawing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.bank import Bank
+from trt3dad.runtime.devices import Device
+from trt3dad.runtime.finding import Finding
+from trt3dad.runtime.geometry.frames import apply
+from trt3dad.runtime.measure.check import DrawingCheck
+from trt3dad.runtime.measure.handover import allowances, stated_zones, user_zones
+from trt3dad.runtime.part import Part
+from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.shape.check import ShapeCheck
+from trt3dad.runtime.shape.template import Zone, inside_any
+
+_TURNS_TRIED = 2
+
+
+class SpecifiedShape:
+    def __init__(self, device: Device, bank: Bank) -> None:
+        assert bank.drawing
+        self._device, self._drawn = device, bank.drawing.template
+        self._up = bank.drawing.survey.T_plan_template[2, :3]
+        self._zones, self._drawing = user_zones(bank.drawing), DrawingCheck(device, bank.drawing)
+        self._checks = [
+            ShapeCheck(
+                device,
+                replace(template, zones=[*stated_zones(bank.drawing), *self._zones]) if drawn else template,
+                bank.limits,
+                bank.settings.shape,
+                allowances(bank.drawing) if drawn else {},
+            )
+            for row, template in enumerate(bank.templates)
+            for drawn in [row == self._drawn]
+        ]
+        self.targets = [check.target for check in self._checks]
+
+    def __call__(self, part: Part, alignment: Alignment) -> tuple[Finding, Alignment]:
+        """With the pose that it was judged in, which for a symmetric part is the one that suits its zones."""
+        row = self.targets.index(alignment.target)
+        with self._device.stage("shape"):
+            finding = self._checks[row](part, alignment)
+            for pose in self._turns_into_zones(part, alignment, finding) if row == self._drawn else ():
+                turned = Alignment.at(alignment.target, part, alignment.viewpoint, pose)
+                if (other := self._checks[row](part, turned)).score.ratio <= 1:
+                    finding, alignment = other, turned
+                    break
+        with self._device.stage("measure"):
+            if row != self._drawn or finding.point_scores is None:
+                return self._drawing.unseen(finding), alignment
+            return self._drawing(part, alignment, finding), alignment
+
+    def zones_in(self, alignment: Alignment) -> list[Zone]:
+        """The specification's own zones, for points of the part."""
+        zones = self._zones if alignment.target is self.targets[self._drawn] else []
+        return [replace(zone, T_cube_template=zone.T_cube_template @ alignment.T_template_part) for zone in zones]
+
+    def _turns_into_zones(self, part: Part, alignment: Alignment, finding: Finding) -> list[Array]:
+        """A serial number may be all that tells one end of a part from the other."""
+        if not self._zones or not finding.defects or part.settings.shape.fixtured:
+            return []
+        places_mm = np.array([defect.center_mm for defect in finding.defects]) - part.cloud.origin_mm
+        outside_mm = places_mm[~inside_any(self._zones, apply(alignment.T_template_part, places_mm))]
+        poses = alignment.target.initial.symmetries @ alignment.T_template_part
+        up = np.linalg.inv(alignment.T_template_part)[:3, :3] @ self._up
+        return [
+            pose
+            for pose in poses
+            if len(outside_mm)
+            and (alignment.viewpoint is None or pose[:3, :3] @ up @ self._up > 0)
+            and inside_any(self._zones, apply(pose, places_mm)).all()
+        ][:_TURNS_TRIED]

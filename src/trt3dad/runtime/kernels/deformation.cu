@@ -8,8 +8,7 @@ static_assert(EQUATION_SIDE == 3 * TERMS + 1);
 ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Point* placed) {
   for_each_lane(count, [=](Lanes i) {
     Points given = gather(points, i.index);
-    Vecs point = posed(placement, xyz(given));
-    point = point + shift_at(placement, point);
+    Vecs point = placed_point(placement, xyz(given));
     store(placed + i.first, Points{point.x, point.y, point.z, given.w}, i.live);
   });
 }
@@ -71,12 +70,12 @@ GROUP_KERNEL step_deformation(int count, float* products, float ridge, float* co
     sync_lanes();
     for (int row = 0; row < LAST && first_lane(); ++row)
       {
-      float own = row % TERMS < 4 ? pull / 30 : pull;  // the first four terms hold the rigid motion
+      float own = row % TERMS < 4 ? pull / 10 : pull;  // the first four terms hold the rigid motion
       products[row * SIDE + row] += own, products[row * SIDE + LAST] += own * coefficients[row];
     }
     for (int pivot = 0; pivot < LAST; ++pivot) {
       sync_lanes();
-      float reciprocal = 1.f / greater(products[pivot * SIDE + pivot], pull / 30);
+      float reciprocal = 1.f / greater(products[pivot * SIDE + pivot], pull / 10);
       for (int row = 0; row < LAST; ++row) {
         float factor = row == pivot ? 0.f : products[row * SIDE + pivot] * reciprocal;
         for (int first = pivot / LANES * LANES; first < SIDE; first += LANES) {
@@ -88,6 +87,6 @@ GROUP_KERNEL step_deformation(int count, float* products, float ridge, float* co
     }
     sync_lanes();
     for (int row = 0; row < LAST && first_lane(); ++row)
-      coefficients[row] -= products[row * SIDE + LAST] / greater(products[row * SIDE + row], pull / 30);
+      coefficients[row] -= products[row * SIDE + LAST] / greater(products[row * SIDE + row], pull / 10);
   });
 }

@@ -1,4 +1,5 @@
-// A scan's place on the template: a rigid pose, and then a polynomial shift that takes out its stretch and bow.
+// A scan's place on the template: a rigid pose, a polynomial shift that takes out its stretch and bow, and a warp that
+// takes out the slight waves that are left: a shift at each of a few nodes, blended smoothly between them.
 #pragma once
 #include "vector3.h"
 
@@ -8,6 +9,10 @@ struct Placement {
   float pose[12];
   const float* coefficients;  // TERMS for each axis, in mm
   float per_mm;               // scales the part to about ±1
+  const Point* nodes;
+  Point* shifts;
+  int node_count;
+  float reach_mm;
 };
 
 INLINE Vecs posed(const Placement& placement, Vecs v) {
@@ -37,4 +42,20 @@ INLINE Vecs shift_at(const Placement& placement, Vecs point) {
     shift = shift + vec3(by_axis[0], by_axis[TERMS], by_axis[2 * TERMS]) * value;
   });
   return shift;
+}
+
+INLINE Floats node_weight(const Placement& placement, int node, Vecs point) {
+  Floats falloff = 1.f - norm2(point - xyz(placement.nodes[node])) * (1.f / squared(placement.reach_mm));
+  return greater(falloff * falloff * falloff, floats(0.f));
+}
+
+INLINE Vecs placed_point(const Placement& placement, Vecs given) {
+  Vecs point = posed(placement, given), shift{};
+  point = point + shift_at(placement, point);
+  Floats total = floats(1e-3f);
+  for (int node = 0; node < placement.node_count; ++node) {
+    Floats weight = node_weight(placement, node, point);
+    shift = shift + xyz(placement.shifts[node]) * weight, total += weight;
+  }
+  return point + shift * (1.f / total);
 }

@@ -74,7 +74,7 @@ class Alignment:
             motion = better_motion(placement, points, index.weak_motions, 2 * SIGMAS * surface.noise_mm, free=False)
             if motion is not None:
                 placement = Placement.fitted(index, motion @ pose, sample)
-        return cls._measured(target, part, viewpoint, placement)
+        return cls._measured(target, part, viewpoint, placement.warped(sample))
 
     @classmethod
     def _measured(cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement) -> "Alignment":

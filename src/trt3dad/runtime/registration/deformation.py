@@ -1,10 +1,11 @@
 """Lays a scan onto the template: by its pose, and then by the smooth stretch and bow in which parts differ.
 
 The deformation is a polynomial in the template's frame. It is taken out to find dents, and is judged on its own.
+A gentle warp follows it, which moves no point by more than a few times the noise unless the part is flexible.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,16 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.geometry.grid import with_w
-from trt3dad.runtime.registration.template import SurfaceIndex
-from trt3dad.runtime.registration.tuning import EDGE_ERROR, FLEXIBLE_RIDGE, ON_SURFACE, RIGID_RIDGE, SIGMAS
+from trt3dad.runtime.registration.template import Surface, SurfaceIndex
+from trt3dad.runtime.registration.tuning import (
+    EDGE_ERROR,
+    FLEXIBLE_RIDGE,
+    ON_SURFACE,
+    RIGID_RIDGE,
+    SIGMAS,
+    WARP_REACH,
+    WARP_STEPS,
+)
 
 
 class Residuals(NamedTuple):
@@ -33,6 +42,8 @@ class Placement:
     T_template_part: Array
     coefficients: Buffer
     """(3, terms): the shift in mm along each axis, for each term of the polynomial."""
+    shifts: Buffer | None = None
+    """Of the warp's nodes."""
 
     @classmethod
     def rigid(cls, index: SurfaceIndex, T_template_part: Array) -> "Placement":
@@ -44,7 +55,7 @@ class Placement:
         device, surface, placement = index.device, index.surface, cls.rigid(index, T_template_part)
         first_mm, last_mm = (
             max(ON_SURFACE * surface.size_mm, surface.flex_mm),
-            max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 8),
+            _least_tolerance_mm(surface),
         )
         steps = max(math.ceil(math.log2(first_mm / last_mm) * (2 if surface.flex_mm else 0.7)), 2) + 1
         side, count = kernel_constant("EQUATION_SIDE"), len(sample)
@@ -61,6 +72,21 @@ class Placement:
             device.launch("step_deformation", 1, products=products, ridge=ridge, coefficients=placement.coefficients)
         return placement
 
+    def warped(self, sample: Buffer) -> "Placement":
+        """With the slight waves taken out that the polynomial cannot follow."""
+        index, device, surface, count = self.index, self.index.device, self.index.surface, len(sample)
+        placement, columns = replace(self, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
+        matches, struct, last_mm = index.match(self.place(sample)), placement.struct, _least_tolerance_mm(surface)
+        for tolerance_mm in np.geomspace(
+            max(2 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
+        ).tolist():
+            device.launch(
+                "weigh_heights", count, points=sample, placement=struct, matches=matches, surfels=index.struct,
+                tolerance_mm=tolerance_mm, columns=columns,
+            )  # fmt: skip
+            device.launch("step_warp", len(index.nodes), columns=columns, point_count=count, placement=struct)
+        return placement
+
     @property
     def struct(self) -> object:
         return kernel_struct(
@@ -68,6 +94,10 @@ class Placement:
             pose=self.T_template_part[:3],
             coefficients=self.coefficients,
             per_mm=2 / self.index.surface.size_mm,
+            nodes=self.index.nodes,
+            shifts=self.shifts,
+            node_count=len(self.shifts or ()),
+            reach_mm=WARP_REACH * self.index.surface.size_mm,
         )
 
     def place(self, points: Buffer) -> Buffer:
@@ -83,6 +113,10 @@ class Placement:
             distances=found.distances_mm, sideways=found.sideways,
         )  # fmt: skip
         return found
+
+
+def _least_tolerance_mm(surface: Surface) -> float:
+    return max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 8)
 
 
 class Form:

@@ -6,10 +6,12 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_struct
-from trt3dad.runtime.geometry.grid import Cells, Grid, nearest_rows, split_columns, with_w
+from trt3dad.runtime.geometry.grid import Cells, Grid, nearest_rows, split_columns, upload_points, with_w
 from trt3dad.runtime.registration.free_space import DepthMap, FreeSpace, Sight
+from trt3dad.runtime.registration.tuning import WARP_REACH
 from trt3dad.runtime.registration.weak_directions import weak_motions
 
+_MOST_NODES = 96
 _FIELD_CELLS = 60_000
 _FIELD_MARGIN = 0.15  # of the part's size
 
@@ -67,6 +69,9 @@ class SurfaceIndex:
         self.weak_motions = (
             weak_motions(*surface.landmarks(3000), surface.size_mm) if surface.closed else np.empty((0, 4, 4))
         )
+        self.nodes = upload_points(
+            device, _farthest_points(surface.landmarks(1024)[0], 0.4 * WARP_REACH * surface.size_mm)
+        )
         cells = Cells.for_surface(surface.surfels_mm, len(surface.surfels_mm), 40, surface.spacing_mm)
         margin_mm, faces_mm = _FIELD_MARGIN * surface.size_mm, surface.landmarks(3000)[0]
         box = Cells.over(faces_mm.min(axis=0) - margin_mm, faces_mm.max(axis=0) + margin_mm, 0.0, _FIELD_CELLS)
@@ -107,3 +112,12 @@ class SurfaceIndex:
             matches=matches,
         )
         return matches
+
+
+def _farthest_points(points_mm: Array, enough_mm: float) -> Array:
+    """Points that leave no other farther than `enough_mm`, as far as their number allows."""
+    rows, distances_mm = [0], np.linalg.norm(points_mm - points_mm[0], axis=1)
+    while distances_mm.max() > enough_mm and len(rows) < _MOST_NODES:
+        rows.append(int(distances_mm.argmax()))
+        distances_mm = np.minimum(distances_mm, np.linalg.norm(points_mm - points_mm[rows[-1]], axis=1))
+    return points_mm[rows]

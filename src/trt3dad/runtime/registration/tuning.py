@@ -30,8 +30,10 @@ SIGMAS = 4.0
 """Times the noise: a distance that noise does not explain. No tolerance is narrower than this."""
 FORM_POINTS = 2048
 """For the deformation's 63 unknowns, whose error is then a tenth of the noise."""
-RIGID_RIDGE, FLEXIBLE_RIDGE = 1e-3, 2e-5
+RIGID_RIDGE, FLEXIBLE_RIDGE = 3e-4, 2e-5
 """The pull of each unknown to zero, against a pull of 1 by all points. It keeps a rigid part's small features out."""
+WARP_REACH, WARP_STEPS = 0.35, 6
+"""Wide enough to pass over a dent. Nodes lie two fifths of the reach apart."""
 TELLTALES = 96
 """Of the points that fit worst, on which symmetric poses are tried."""
 WEAK = 0.005

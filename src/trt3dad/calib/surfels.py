@@ -13,7 +13,7 @@ from trt3dad.calib.tuning import CLEAR_SIGMAS, MINORITY, SHADOW_SLOPE, SURFELS_P
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.geometry.cloud import fit_planes
-from trt3dad.runtime.geometry.grid import Grid, with_w
+from trt3dad.runtime.geometry.grid import Grid, nearest_rows, with_w
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.free_space import FreeSpace, Sight
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
@@ -68,7 +68,7 @@ def build_surface(
         (faces.turns / 0.02, 1.6),
         (faces.misfits_mm / variation.noise_mm / 0.2, 1.6),
         (faces.spacings_mm / usual_mm / 0.6, 1.2),
-        (faces.offsets / 0.25, 1.25),
+        (faces.offsets / 0.25, 1.15),
     )
     bins = np.sum(
         [
@@ -84,6 +84,11 @@ def build_surface(
     maps = [layer.depth_map for layer in layers[:: math.ceil(len(layers) / _MOST_DEPTH_MAPS)] if layer.depth_map]
     sight = Sight(1, max(CLEAR_SIGMAS * variation.noise_mm, sensor.spacing_mm), SHADOW_SLOPE)
     edges_mm, outwards = _common_edges(device, layers, sensor.spacing_mm)
+
+    if len(edges_mm):  # the last bin also rises by one for each pixel that a surfel lies nearer an edge
+        surfels_mm, shift = faces.points_mm[rows], 3 * (len(steps) - 1)
+        gaps = np.linalg.norm(edges_mm[nearest_rows(device, edges_mm, surfels_mm, 1)[:, 0]] - surfels_mm, axis=1)
+        bins[rows] += (7 - (gaps / sensor.spacing_mm).astype(np.int32) - (bins[rows] >> shift)).clip(0) << shift
 
     def surface_of(rows: Array) -> Surface:
         surfels_mm, directions = with_w(faces.points_mm[rows], 0), with_w(normals[rows], bins[rows])

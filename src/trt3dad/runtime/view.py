@@ -89,18 +89,27 @@ def draw_heights(device: Device, projection: Projection, points: Buffer | None) 
 def free_space(device: Device, heights: Buffer, projection: Projection, radius: int, shadow_slope: float) -> Buffer:
     """For each pixel, the height above which the sensor would have seen any surface within `radius` pixels.
 
-    Where there is no data, that is the cone of the shadows that the measured pixels could cast.
+    A second image follows, for a radius of 1. Where there is no data, that is the cone of the shadows that the measured pixels could cast.
     """
     width, shadows = projection.shape[1], heights
     for stride in _SHADOW_STRIDES:
         shadows = dilated(device, shadows, width, stride=stride, drop_mm=stride * projection.pixel_mm / shadow_slope)
-    return dilated(device, _filled(device, heights, shadows, width, radius=0), width, radius)
+    filled, windows = _filled(device, heights, shadows, width, radius=0), device.empty(2 * len(heights))
+    narrow = dilated(device, filled, width, result=windows[len(heights) :])
+    dilated(device, narrow, width, radius - 1, result=windows[: len(heights)])
+    return windows
 
 
 def dilated(
-    device: Device, heights: Buffer, width: int, radius: int = 1, stride: int = 1, drop_mm: float = 0.0
+    device: Device,
+    heights: Buffer,
+    width: int,
+    radius: int = 1,
+    stride: int = 1,
+    drop_mm: float = 0.0,
+    result: Buffer | None = None,
 ) -> Buffer:
-    result = device.empty(len(heights))
+    result = device.empty(len(heights)) if result is None else result
     device.launch(
         "dilate_heights",
         len(heights),

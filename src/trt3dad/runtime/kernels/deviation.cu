@@ -1,14 +1,12 @@
 // The deviation map: each point's distance from the template over its expected noise, through matched filters.
 // Points are summed in cells, which are a view's pixels or a whole surface's patches.
+#include "bins.h"
 #include "template.h"
 #include "view.h"
 
-// The noise model has a factor for each bin of each feature. A point's bins have three bits each, and the factors
+// The noise model has a factor for each bin of each feature. The factors
 // of three features at a time are multiplied out into one table.
-enum Feature { INCIDENCE, EDGE_ACROSS, EDGE_DOWN, CURVATURE, FIT_ERROR, SUPPORT, BORDER, SIDEWAYS, FEATURES };
-constexpr int BINS = 8;
 constexpr int TABLE_ROWS = 512;
-constexpr int EDGE_REACH = 5;  // pixels
 // A row of a table has the points' own noise, and then each filter's spread.
 enum Filter { POINT, FINE, SMALL, MEDIUM, LARGE, BROAD, LINES, EXCESS, FILTERS };
 enum Channel { WEIGHTED_SUM, WEIGHT, EXCESS_SUM, CHANNELS };
@@ -62,8 +60,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
       found |= gather(sampling.edge_distances, greater(cell, ints(0))) << 3 * EDGE_ACROSS;
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
-      auto bin = [&](int feature) { return found >> 3 * feature & (BINS - 1); };
-      Mask at_step = (bin(EDGE_ACROSS) == 0) | (bin(EDGE_DOWN) == 0), at_rim = bin(BORDER) + bin(CURVATURE) > 2;
+      Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
+      Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS / 2);
       judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim);
     }
     for (int box = 0; box < sampling.ignored_count; ++box) {

@@ -1,4 +1,8 @@
 // Lines of sight, both ways: what the scan has and the good views saw through, and what they had and it sees through.
+//
+// A sensor moves an edge by a few pixels, so free space comes in two images. A point near an edge of its own material
+// is looked up in the one with the wide window, and any other in the one with the narrow window, which comes second.
+#include "bins.h"
 #include "deformation.h"
 #include "view.h"
 
@@ -8,20 +12,22 @@ struct DepthMaps {
   const int* layouts;  // each one's first pixel, rows, columns and width, and whether it held the whole part
   const float* heights;
   int count;
+  int radius;  // of the wide window
   float clear_mm;
 };
 
 // How far a point stands out into the air, if at least half of the good views saw through it; otherwise 0.
-ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, DepthMaps maps,
+ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
                                float* clearances) {
   for_each_item(count, [=](int i) {
     int votes = 0;
     float sum_mm = 0.f;
+    bool inland = bins && lesser(bin_of(bins[i], EDGE_ACROSS), bin_of(bins[i], EDGE_DOWN)) >= lesser(maps.radius + 2, EDGE_REACH);
     for (int view = 0; view < maps.count && !(distances && magnitude(distances[i]) < maps.clear_mm / 8); ++view) {
       const int* layout = maps.layouts + 5 * view;
       Pixel<float> at = projected(maps.matrices + 16 * view, xyz(placed[i]));
       int row = (int)clamped(at.row, 0.f, layout[1] - 1.f), column = (int)clamped(at.column, 0.f, layout[2] - 1.f);
-      float clearance_mm = at.height_mm - maps.heights[layout[0] + row * layout[3] + column];
+      float clearance_mm = at.height_mm - maps.heights[layout[0] + (inland * layout[1] + row) * layout[3] + column];
       bool pictured = layout[4] || (row == (int)floorf(at.row) && column == (int)floorf(at.column));
       if (pictured && clearance_mm > maps.clear_mm) ++votes, sum_mm += clearance_mm;
     }
@@ -39,6 +45,7 @@ struct ScanView {
   const float* heights;
   const float* free_space;
   const int* owners;
+  int radius;  // of the wide window
   float clear_mm;
   float squarely;  // the cosine up to which a face must give data
 };
@@ -49,10 +56,12 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
   for_each_lane(count, [=](Lanes i) {
     Vecs surfel = xyz(gather(surfels, i.index));
     Vecs point = surfel - shift_at(placement, surfel - shift_at(placement, surfel));
-    Floats cosine = dot(xyz(gather(normals, i.index)), towards_eye(scan.view, point));
+    Points normal = gather(normals, i.index);
+    Floats cosine = dot(xyz(normal), towards_eye(scan.view, point));
+    Mask inland = (bin_of(truncated(normal.w), BORDER - CURVATURE) < BINS - 2 - scan.radius) & (cosine > scan.squarely);
     Pixel<Floats> at = projected(scan.view.rows, point);
     Ints found = pixel_index(scan.view, at), pixel = greater(found, ints(0));
-    Floats height = gather(scan.heights, pixel), clearance = at.height_mm - gather(scan.free_space, pixel);
+    Floats height = gather(scan.heights, pixel), clearance = at.height_mm - gather(scan.free_space, inland ? pixel + scan.view.width * scan.view.height : pixel);
     Mask foreign = (gather(scan.measured, pixel) > 0.f) & (gather(scan.owners, pixel) == 0);
     Mask hidden = height > at.height_mm + scan.clear_mm, covered = height > at.height_mm - scan.clear_mm;
     Ints state = foreign & covered ? ints(MASKED) : hidden | (height == 0.f) ? ints(UNEXPECTED) : ints(SEEN);

@@ -12,8 +12,9 @@ from trt3dad.runtime.geometry.frames import apply, transform
 from trt3dad.runtime.geometry.visibility import SQUARELY, facing
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.deformation import Form, Placement
+from trt3dad.runtime.registration.icp import refine
 from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
-from trt3dad.runtime.registration.symmetries import better_motion
+from trt3dad.runtime.registration.symmetries import Probes, least_contradicted
 from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
 from trt3dad.runtime.registration.tuning import CONVINCING, FINE, FORM_POINTS, ON_SURFACE, SIGMAS, UNCONTRADICTED
 from trt3dad.runtime.result import Pose
@@ -59,21 +60,31 @@ class Alignment:
         faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
         mixed_mm = np.vstack([faces_mm[: FORM_POINTS // 4], part.sample_mm[FORM_POINTS // 4 : FORM_POINTS]])
         sample = device.upload(with_edges(mixed_mm, edges))[:FORM_POINTS]
+
+        def refit(pose: Array) -> Placement:
+            return Placement.fitted(
+                index, refine(index, sample[: FINE.points], pose[None], FINE.tolerances[1:])[0][0], sample
+            )
+
         placement = Placement.fitted(index, pose, sample)
         if symmetries is not None and len(symmetries):
-            telling = device.upload(with_edges(faces_mm, edges)) if viewpoint else part.sample
+            probes = Probes.of_faces(device.upload(faces_mm))
+            if viewpoint and len(edges):
+                probes = Probes.of_view(part.view(viewpoint), faces_mm)
+            motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
             clear_mm = max(FINE.tolerances[-1] * surface.size_mm, SIGMAS * surface.noise_mm)
-            for _ in range(2):
-                motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
-                if (motion := better_motion(placement, telling, motions, clear_mm, free=True)) is None:
-                    break
-                placement = Placement.fitted(index, pose := motion @ pose, sample)
+            placement = least_contradicted(placement, probes, motions, clear_mm, refit)
         if len(index.weak_motions) and viewpoint is None:
             # What holds a weak motion, such as the end of a thread, can be too small to be in the working cloud.
-            points = sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS)
-            motion = better_motion(placement, points, index.weak_motions, 2 * SIGMAS * surface.noise_mm, free=False)
-            if motion is not None:
-                placement = Placement.fitted(index, motion @ pose, sample)
+            probes = Probes.of_faces(sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS))
+            placement = least_contradicted(
+                placement,
+                probes,
+                index.weak_motions,
+                2 * SIGMAS * surface.noise_mm,
+                lambda pose: Placement.fitted(index, pose, sample),
+                slide=True,
+            )
         return cls._measured(target, part, viewpoint, placement.warped(sample))
 
     @classmethod

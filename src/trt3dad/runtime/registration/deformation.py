@@ -78,7 +78,7 @@ class Placement:
         placement, columns = replace(self, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
         matches, struct, last_mm = index.match(self.place(sample)), placement.struct, _least_tolerance_mm(surface)
         for tolerance_mm in np.geomspace(
-            max(2 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
+            max(4 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
         ).tolist():
             device.launch(
                 "weigh_heights", count, points=sample, placement=struct, matches=matches, surfels=index.struct,

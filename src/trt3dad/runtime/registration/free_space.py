@@ -57,13 +57,15 @@ class FreeSpace:
             ),
             heights=device.upload(np.concatenate(images)),
             count=len(depth_maps),
+            radius=sight.radius,
             clear_mm=sight.clear_mm,
         )
 
-    def clearances(self, placed: Buffer, distances: Buffer | None = None) -> Buffer:
+    def clearances(self, placed: Buffer, distances: Buffer | None = None, bins: Buffer | None = None) -> Buffer:
         """How far each point stands out into what most good views saw through, or 0.
 
-        Given their `distances` from the template, the points that lie on it are not looked up.
+        Given their `distances` from the template, the points that lie on it are not looked up. Their `bins`
+        say which lie so far from the scan's edges that the narrow window will do.
         """
         clearances = self._device.empty(len(placed))
         self._device.launch(
@@ -71,6 +73,7 @@ class FreeSpace:
             len(placed),
             placed=placed,
             distances=distances,
+            bins=bins,
             maps=self._struct,
             clearances=clearances,
         )

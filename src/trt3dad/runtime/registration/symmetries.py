@@ -1,44 +1,100 @@
 """Tells nearly equal poses apart, such as a gear's turns that differ only by its keyway."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer
+from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.icp import distinct, refine
 from trt3dad.runtime.registration.tuning import FINE, TELLTALES
+from trt3dad.runtime.view import RangeImage
 
 _TRIED = 3
+_NEARLY = 0.05  # a cost
+_EDGE_PIXELS = 3
 
 
-def better_motion(placement: Placement, points: Buffer, motions: Array, clear_mm: float, free: bool) -> Array | None:
-    """The motion of the template onto itself that leaves far fewer points off it, if one does. `free` ones are refined.
+class Probes(NamedTuple):
+    """Places at which a scan can contradict the template."""
+
+    points: Buffer
+    air: Array
+    """Whether the scan has air at each, rather than material."""
+    causes_mm: Array | None = None
+    """The point of a face or an edge that each one stands for, if not itself."""
+
+    @classmethod
+    def of_faces(cls, points: Buffer) -> "Probes":
+        return cls(points, np.zeros(len(points), bool))
+
+    @classmethod
+    def of_view(cls, view: RangeImage, faces_mm: Array) -> "Probes":
+        """A small feature has few points in the working cloud, but all of its edge: so both sides of that count."""
+        edges_mm, outwards = view.device.download_all(*view.edges)
+        rows = np.argsort(edges_mm[:, 3])[: len(faces_mm)]
+        edges_mm, steps_mm = with_w(edges_mm[rows], 0), outwards[rows] * view.projection.pixel_mm
+        points = view.device.upload(np.vstack([faces_mm, edges_mm - steps_mm, edges_mm + steps_mm]))
+        air = np.arange(len(points)) >= len(faces_mm) + len(rows)
+        return cls(points, air, np.vstack([faces_mm, *[with_w(edges_mm, -1)] * 2]))
+
+
+def least_contradicted(
+    placement: Placement,
+    probes: Probes,
+    motions: Array,
+    clear_mm: float,
+    refit: Callable[[Array], Placement],
+    slide: bool = False,
+) -> Placement:
+    """Tries motions of the template onto itself. Those that `slide` along it are taken as they are, and not refined.
 
     In a wrong pose, the points that fit worst are the ones that tell the poses apart, so all are tried on those.
+    Any motion flatters them, so the best few are then fitted anew and tried on all the points.
     """
     index, device = placement.index, placement.index.device
-
-    def misfits(placement: Placement, points: Buffer) -> tuple[Array, Buffer]:
-        found = placement.residuals(points)
-        return (np.abs(device.download(found.distances_mm)) / clear_mm - 1).clip(0, 2), found.placed
-
-    excess, placed = misfits(placement, points)
-    if not len(motions) or np.count_nonzero(excess) < 3:
-        return None
+    excess, placed = _contradictions(placement, probes.points, probes.air, clear_mm)
+    if np.count_nonzero(excess) < 3:
+        return placement
     worst = np.flatnonzero(excess)
     worst = worst[np.argsort(-excess[worst], kind="stable")[:TELLTALES]]
-    anchors = np.arange(min(TELLTALES if free else 0, len(points)))
-    telltales = device.upload(device.download(placed)[np.r_[worst, anchors]])
-    motions = np.concatenate([np.eye(4)[None], motions])
-    refined, costs = refine(index, telltales, motions, FINE.tolerances[1 if free else -1 :])
-    cheaper = costs < costs[0]
-    rivals = distinct(
-        (refined if free else motions)[cheaper], costs[cheaper], index.surface.size_mm, _TRIED, apart=0.008
+    placed_mm, motions = device.download(placed), np.concatenate([np.eye(4)[None], motions])
+    if not slide:
+        causes_mm = (
+            placed_mm if probes.causes_mm is None else device.download(placement.place(device.upload(probes.causes_mm)))
+        )
+        anchors = np.arange(0, len(causes_mm), len(causes_mm) // TELLTALES + 1)
+        motions, costs = refine(index, device.upload(causes_mm[np.r_[worst, anchors]]), motions, FINE.tolerances[:3])
+        motions = motions[costs <= costs[0] + _NEARLY]
+    moved_mm = (motions[:, :3, :3] @ placed_mm[worst, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
+    air = np.tile(probes.air[worst], len(motions))
+    left = _contradictions(Placement.rigid(index, np.eye(4)), device.upload(with_w(moved_mm, 0)), air, clear_mm)[0]
+    left = left.reshape(len(motions), -1).sum(axis=1)
+    fewer, best, least = left < 0.8 * left[0] - 3, placement, 0.95 * excess.sum() - 2
+    for motion in distinct(motions[fewer], left[fewer], index.surface.size_mm, _TRIED, apart=0.008):
+        rival = refit(motion @ placement.T_template_part)
+        total = _contradictions(rival, probes.points, probes.air, clear_mm)[0].sum()
+        if total < least:
+            best, least = rival, total
+        if least < excess.sum() / 4:
+            break
+    return best
+
+
+def _contradictions(placement: Placement, points: Buffer, air: Array, clear_mm: float) -> tuple[Array, Buffer]:
+    """From 0 to 2 for each probe; and where each lies on the template."""
+    index, found = placement.index, placement.residuals(points)
+    in_air = index.free_space.clearances(found.placed, found.distances_mm)
+    distances_mm, sideways, clearances_mm, matches = index.device.download_all(
+        found.distances_mm, found.sideways, in_air, found.matches
     )
-    if free and len(rivals):
-        rivals = refine(index, placed[: 2 * FINE.points], rivals, FINE.tolerances[1:])[0]
-    # Any motion flatters the points that were worst before it, so each is tried on all the points.
-    totals = [misfits(Placement.rigid(index, rival), placed)[0].sum() for rival in rivals]
-    if not totals or min(totals) > 0.9 * excess.sum() - 2:
-        return None
-    return np.asarray(rivals[np.argmin(totals)])
+    off = (np.abs(distances_mm) / clear_mm - 1).clip(0, 2)
+    if index.surface.closed:
+        return off, found.placed
+    # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
+    inland = (sideways < 1) & index.inland[matches]
+    in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_PIXELS * index.surface.spacing_mm)
+    return np.where(air, 2 * (inland & (off == 0)), np.maximum(off * inland, 2 * in_air_clearly)), found.placed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device, kernel_struct
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.grid import Cells, Grid, nearest_rows, split_columns, upload_points, with_w
 from trt3dad.runtime.registration.free_space import DepthMap, FreeSpace, Sight
 from trt3dad.runtime.registration.tuning import WARP_REACH
@@ -88,6 +88,11 @@ class SurfaceIndex:
         self.sorted_mm, self.sorted_normals = np.vstack(points), np.vstack(normals)
         grid = Grid(device, device.upload(self.sorted_mm), device.upload(np.hstack(starts), np.int32), cells)
         self.points, self.normals = grid.points, device.upload(self.sorted_normals)
+        border = self.sorted_normals[:, 3].astype(np.int32) >> 3 * (
+            kernel_constant("BORDER") - kernel_constant("CURVATURE")
+        )
+        self.inland = border < kernel_constant("BINS") // 2
+        """Whether each surfel lies some pixels from every edge."""
         self.struct = kernel_struct(
             "Surfels",
             grid=grid.struct,

@@ -67,10 +67,9 @@ class Deviations:
             view = part.view(alignment.viewpoint)
             image, pixels = view.projection.moved(alignment.placement.T_template_part), view.pixels
             edge_distances = device.empty(image.pixels, np.int32)
-            # Twice an edge's step, so that a scratch does not count as an edge and excuse itself.
             device.launch(
                 "measure_edge_distances", image.pixels, heights=view.heights, width=image.shape[1],
-                step_mm=2 * view.step_mm, distances=edge_distances,
+                step_mm=view.step_mm, distances=edge_distances,
             )  # fmt: skip
         boxes = np.reshape([zone.rows for zone in zones if zone.ignored], (-1, 4, 4))
         sampling = kernel_struct(

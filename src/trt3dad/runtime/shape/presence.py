@@ -99,6 +99,7 @@ def by_sight(
         heights=view.heights,
         free_space=free_space(device, view.heights, view.projection, sight.radius, sight.shadow_slope),
         owners=view.owners,
+        radius=kernel_constant("BINS") if index.surface.closed else sight.radius,  # a whole surface knows no edges
         clear_mm=sight.clear_mm,
         squarely=SQUARELY if alignment.viewpoint.exact else (1 + SQUARELY) / 2,
     )
@@ -109,7 +110,7 @@ def by_sight(
     )  # fmt: skip
     residuals = deviations.residuals
     found, behind_mm, proud_mm = device.download_all(
-        sightings, behind, air.clearances(residuals.placed, residuals.distances_mm)
+        sightings, behind, air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
     )
     states = found & kinds - 1
 

@@ -5,6 +5,7 @@ Runs as the wheel's build hook. After editing a kernel in a checkout, run `pytho
 
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -35,7 +36,10 @@ LEVELS = {"baseline": [], **(X86_LEVELS if platform.machine() == "x86_64" else {
 
 def compile_kernels(library: Path, flags: list[str], compiler: str = os.environ.get("CXX", "c++")) -> Path:
     """Builds every kernel as one translation unit."""
-    unit = "".join(f'#include "{source.name}"\n' for source in sorted(KERNELS.glob("*.cu")))
+    unit = ""
+    for source in sorted(KERNELS.glob("*.cu")):
+        kernels = re.findall(r"^\w+_KERNEL (\w+)", source.read_text(encoding="utf-8"), re.MULTILINE)
+        unit += f'#include "{source.name}"\n' + "".join(f"PACKED({kernel})\n" for kernel in kernels)
     command = [*shlex.split(compiler), *FLAGS, *flags, "-I", str(KERNELS), "-x", "c++", "-", "-o", str(library)]
     try:
         subprocess.run(command, input=unit, text=True, check=True)

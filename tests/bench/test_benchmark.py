@@ -17,8 +17,8 @@ def tables(engines, sections):
     return {name: cells for name, *cells in rows}
 
 
-def test_costs_name_kernels_that_exist():
-    assert COSTS.keys() <= signatures().keys()
+def test_every_kernel_has_its_cost():
+    assert COSTS.keys() == signatures().keys()
 
 
 def test_every_kernel_of_a_cloud_and_of_a_frame_is_costed_and_falls_in_a_stage(engines):

@@ -8,7 +8,6 @@ import contextlib
 import json
 import re
 import sys
-from types import SimpleNamespace
 
 import tensorrt_bindings as real
 
@@ -68,9 +67,9 @@ class Module:
 def main(engines):
     trt, tower, device = Module(), find_tower(engines, "small"), CpuDevice()
     plan, timings = build_plan(trt, tower, tower.entry.gpu)
-    gpu = SimpleNamespace(kind="cuda", gpu_name="Orin", compute_capability=(8, 7), stream_handle=1)
-    encoder = TensorRtEncoder(gpu, tower, tower.entry.gpu, trt, plan)
-    encoder._run(device.empty((4, 96, 96)), device.empty((4, 768)))
+    device.stream_handle, device.captured = 1, lambda queue: queue
+    encoder = TensorRtEncoder(device, tower, tower.entry.gpu, trt, plan)
+    encoder._run(device.empty((4, 96, 96)))
     encoder.close()
     for name in ("set_timing_cache", "parse_from_file"):
         failing.add(name)

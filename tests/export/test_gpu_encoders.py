@@ -20,6 +20,9 @@ from trt3dad.runtime.engines import INPUT, OUTPUT, find_tower
 class HostGpu(CpuDevice):
     kind, gpu_name, compute_capability, ordinal, stream_handle = "cuda", "Orin (nvgpu)", (8, 7), 0, 1234
 
+    def captured(self, queue):
+        return queue
+
 
 class HostContext:
     """An execution context whose plan is the ONNX file itself."""

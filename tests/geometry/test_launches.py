@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from trt3dad.runtime.devices import CpuDevice, kernel_constant, signatures
+from trt3dad.runtime.devices import CpuDevice, Rows, kernel_constant, recording, signatures
+from trt3dad.runtime.geometry.cloud import sample_about
 
 
 def test_arguments_go_by_name_in_any_order():
@@ -31,3 +32,53 @@ def test_constants_and_enums_are_read_as_c_reads_them(tmp_path, monkeypatch):
     monkeypatch.setattr(signatures, "_sources", lambda: [source])
     monkeypatch.setattr(signatures, "_constants", signatures._constants.__wrapped__)
     assert [kernel_constant(f"SAMPLE_{name}") for name in ("HALF", "A", "B", "C")] == [22, 0, 4, 5]
+
+
+def low_lots(device, points, wanted):
+    low_lots.calls += 1
+    return sample_about(device, points, wanted, room=40)
+
+
+@pytest.fixture
+def sampled():
+    """What a recorded `low_lots` keeps of some points, beside what numpy does."""
+    low_lots.calls = 0
+    with CpuDevice() as device:
+
+        def sample(count, wanted=20, on_device=False):
+            points = np.random.default_rng(count).random((count, 4), np.float32)
+            given = device.upload(points) if on_device else points
+            found = device.replay(low_lots, points=Rows(given), wanted=wanted)
+            return found, points[points[:, 3] < wanted / max(count, 1)][:40]
+
+        sample.matches = lambda found, expected: np.array_equal(
+            device.download(found)[: device.download(found.used)[0]], expected
+        )
+        sample.device = device
+        yield sample
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_one_recording_serves_inputs_of_about_one_length(sampled, on_device):
+    assert all(sampled.matches(*sampled(count, on_device=on_device)) for count in (1270, 1030, 1100))
+    assert low_lots.calls == 1
+    assert all(sampled.matches(*sampled(*other, on_device)) for other in ((0, 20), (5000, 20), (1100, 80)))
+    assert low_lots.calls == 4
+
+
+def test_outputs_that_are_still_held_are_never_overwritten(sampled):
+    first, second = sampled(1100), sampled(1200)
+    rows = first[0][:5]
+    expected = first[1][:5]
+    del first
+    assert sampled.matches(*sampled(1250))
+    sampled.device.release_unused()
+    assert sampled.matches(*sampled(1260))
+    assert sampled.matches(*second)
+    assert np.array_equal(sampled.device.download(rows), expected)
+
+
+def test_recordings_give_way_when_they_hold_too_much(sampled, monkeypatch):
+    monkeypatch.setattr(recording, "_MOST_BYTES", 100_000)
+    assert all(sampled.matches(*sampled(count)) for count in (1100, 50_000, 1100, 1100))
+    assert low_lots.calls == 3

@@ -7,7 +7,7 @@ import pytest
 from scripts.kernel_resources import ORIN, kernel_resources
 from trt3dad.errors import DeviceError
 from trt3dad.runtime.devices import cubins
-from trt3dad.runtime.devices.cuda import BLOCK_THREADS, ParameterBlock
+from trt3dad.runtime.devices.cuda import BLOCK_THREADS
 from trt3dad.runtime.devices.signatures import KERNELS, signatures
 
 pytestmark = pytest.mark.toolchain
@@ -47,7 +47,7 @@ def test_python_lays_out_arguments_as_nvcc_does(ptx, kernel):
     for alignment, bits, length in PTX_PARAMETER.findall(declarations):
         offsets.append(end + -end % int(alignment or int(bits) // 8))
         end = offsets[-1] + int(bits) // 8 * int(length or 1)
-    block = ParameterBlock(signatures()[kernel])
+    block = signatures()[kernel]
     assert (block.offsets, block.nbytes, BLOCK_THREADS) == (offsets, end, int(threads))
 
 

@@ -47,6 +47,34 @@ def test_every_item_runs_once_and_nothing_is_launched_for_none(emulator):
     assert emulator.call(scenario) == [[0, 3, 381, 384, 387], {"launches": 4}]
 
 
+@pytest.mark.parametrize("graphs", ["1", "0"], ids=["captured", "capture fails"])
+def test_a_recording_is_one_graph_or_else_plain_launches_and_the_sums_are_the_same(emulator, graphs):
+    def scenario():
+        import numpy as np
+
+        from tests.gpu.emulator.counts import driver_counts
+        from trt3dad.runtime.devices import Rows, open_device
+
+        def add_up(device, values):
+            sums = device.zeros(2, np.int32)
+            device.launch("sum_blocks", 2, block_size=3, values=values, count=6, sums=sums)
+            return sums
+
+        with open_device("cuda") as device:
+            inputs = [Rows(np.arange(n, 2 * n, dtype=np.int32)) for n in (6, 7, 8)]
+            sums = [device.download(device.replay(add_up, values=each)).tolist() for each in inputs]
+            counts = driver_counts("graphs", "launches", "uploads", "graphs held")
+        return sums, counts, device.graph_fault, driver_counts("graphs held", "bytes held")
+
+    sums, counts, fault, left = emulator.call(scenario, EMULATED_GRAPHS=graphs)
+    assert (sums, left) == ([[21, 30], [24, 33], [27, 36]], {"graphs held": 0, "bytes held": 0})
+    if graphs == "1":
+        assert (counts, fault) == ({"graphs": 3, "launches": 0, "uploads": 3, "graphs held": 1}, None)
+    else:
+        assert counts == {"graphs": 0, "launches": 3, "uploads": 3, "graphs held": 0}
+        assert "CAPTURE_INVALIDATED" in fault
+
+
 def test_stages_are_timed_by_the_stream_without_waiting_for_it(emulator):
     def scenario():
         from tests.gpu.emulator.counts import driver_counts

@@ -74,4 +74,14 @@ def test_the_self_test_runs_on_a_gpu(emulator, cubins):
     findings = {finding["topic"]: finding for finding in map(json.loads, done.stdout.splitlines())}
     assert (list(faults(findings.values())), done.stderr) == (["engines"], "")
     assert "Emulated GPU" in findings["GPU"]["text"]
+    assert (findings["graphs"]["state"], "replay as CUDA graphs" in findings["graphs"]["text"]) == ("ok", True)
     assert "match the CPU" in findings["self-test"]["text"]
+
+
+@pytest.mark.toolchain
+def test_a_driver_that_cannot_capture_is_a_note(emulator, cubins):
+    done = emulator.python(
+        "-m", "trt3dad", "doctor", "--json", "--no-self-test", "--engines", cubins, EMULATED_GRAPHS="0"
+    )
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert (found["topic"], found["state"], "one by one" in found["text"]) == ("graphs", "note", True)

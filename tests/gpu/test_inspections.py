@@ -82,7 +82,7 @@ def test_a_steady_stream_allocates_nothing_and_the_docs_give_its_traffic(emulato
         from trt3dad.runtime.detector import Detector
 
         trial = next(trial for trial in trials(2000, ["small"]) if trial.name == "default preset, frame scan")
-        counters = ("launches", "clears", "uploads", "downloads", "waits", "allocations", "streams")
+        counters = ("graphs", "launches", "clears", "uploads", "downloads", "waits", "allocations", "streams")
         with Detector(trial.bank(Path(engines), "cpu"), engines, "cuda") as detector:
             for scan in (*trial.references, trial.damaged, trial.good):
                 detector.inspect(scan)

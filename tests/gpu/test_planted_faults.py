@@ -36,7 +36,9 @@ def test_the_kernels_as_they_are_pass(emulator, cubins):
         pytest.param("sync_lanes();\n  return count;", "return count;", "race", id="no sync after writes"),
         pytest.param("sync_lanes();\n    pack(", "pack(", "writes what another lane read", id="no sync after reads"),
         pytest.param("within += count_lanes(", "if (live) within += count_lanes(", "diverge", id="lanes diverge"),
-        pytest.param("Shells shells, int k,", "Shells shells, int64_t k,", "bytes of arguments", id="long for int"),
+        pytest.param(
+            "int k, int* neighbours)", "int k, int* neighbours, int = 0)", "bytes of arguments", id="one argument more"
+        ),
         pytest.param("batch_size, query_count)", "batch_size, query_count + 1)", "buffer-overflow", id="one too many"),
     ],
 )

@@ -47,11 +47,10 @@ def test_folded_features_ignore_which_way_normals_point(device):
 def test_patches_are_the_mean_feature_around_each_centre(device, centres):
     settings = PAPER.model_copy(update={"centres": centres})
     grid = cleaned(device, ball(3000) * [1, 0.6, 0.3], neighbours=120).grid
-    patches = describe_patches(grid, settings)
+    pooled = device.download(describe_patches(grid, grid.points[:centres], settings))
     points, features = device.download(grid.points)[:, :3], features_of(grid, settings)[1]
-    pools = np.linalg.norm(patches.centres_mm[:, None, :3] - points, axis=2).argsort(axis=1)[:, :128]
-    assert len(patches.centres_mm) == centres
-    np.testing.assert_allclose(device.download(patches.features), features[pools].mean(axis=1), atol=1e-3)
+    pools = np.linalg.norm(points[:centres, None] - points, axis=2).argsort(axis=1)[:, :128]
+    np.testing.assert_allclose(pooled, features[pools].mean(axis=1), atol=1e-3)
 
 
 @pytest.mark.parametrize("count", [1, 64, 150])

@@ -9,17 +9,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from trt3dad.bench.selftest import compare_with_cpu, differences, score_gap, trials
 from trt3dad.errors import Trt3dadError
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import CpuDevice, CudaDevice, Device, DeviceName
 from trt3dad.runtime.devices.cuda import gpu_present, load_driver
 from trt3dad.runtime.devices.signatures import KERNELS
 from trt3dad.runtime.encoders import open_encoder
 from trt3dad.runtime.engines import engines_folder, export_command, read_manifest
+from trt3dad.runtime.geometry.cloud import Cloud
+from trt3dad.runtime.geometry.ingest import Ingest
 from trt3dad.runtime.identity.settings import TowerName
+from trt3dad.runtime.scan import PointCloud
+from trt3dad.sim.parts import build_part
 
 _PACKAGES = (
     "trt3dad",
@@ -71,6 +77,8 @@ def examine(engines: Path | None = None, device: DeviceName = "auto", self_test:
     with CudaDevice(folder) if gpu.state == "ok" else CpuDevice() as chosen:
         for tower in towers:
             yield _tried("encoder", lambda: _check_encoder(chosen, folder, tower))  # noqa: B023
+        if isinstance(chosen, CudaDevice):
+            yield _graphs(chosen)
     if self_test:
         yield _tried("self-test", lambda: _test_gpu(folder) if gpu.state == "ok" else _test_cpu(folder))
 
@@ -121,6 +129,29 @@ def _describe_engines(folder: Path, towers: list[TowerName]) -> str:
 def _check_encoder(device: Device, folder: Path, tower: TowerName) -> str:
     with closing(open_encoder(device, folder, tower)) as encoder:
         return f"{encoder.description} on {device.description}: cosine {encoder.check():.5f} with the stored embeddings"
+
+
+def _graphs(gpu: CudaDevice) -> Finding:
+    """The encoder's check has tried its own graph by now."""
+    points = build_part("bracket").sample(_SELF_TEST_POINTS, np.random.default_rng(0))[0]
+
+    def cleaned(scale: float) -> Array:
+        raw = Ingest(gpu, "m", drop_flying_pixels=False)(PointCloud(points * scale))
+        assert raw is not None
+        return gpu.download(Cloud.clean(gpu, raw, None).grid.points)
+
+    def compare() -> str:
+        replayed = [cleaned(scale) for scale in (1, 2)]
+        gpu.records = False
+        if not all(np.array_equal(found, cleaned(scale)) for found, scale in zip(replayed, (1, 2), strict=True)):
+            _refuse(["a replayed graph differs from plain launches"], "use --device cpu")
+        return "recorded stages replay as CUDA graphs, and match plain launches"
+
+    found = _tried("graphs", compare)
+    if found.state == "ok" and gpu.graph_fault:
+        text = f"kernels are launched one by one, which is slower, since capture failed: {gpu.graph_fault}"
+        return Finding(topic="graphs", state="note", text=text)
+    return found
 
 
 def _test_gpu(folder: Path) -> str:

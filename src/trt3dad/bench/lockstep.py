@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, CpuDevice, CudaDevice, kernel_struct
+from trt3dad.runtime.devices import Buffer, Count, CpuDevice, CudaDevice, kernel_struct
 from trt3dad.runtime.devices.memory import MemoryPool
 
 LEAST_AGREEMENT = 0.99  # rounding tips a few values over a threshold or into the next bin
@@ -31,12 +32,14 @@ class _ExactPool(MemoryPool):
 
 
 class LockstepDevice(CudaDevice):
+    records = False
+
     def __init__(self, engines: Path) -> None:
         super().__init__(engines)
         self.memory = _ExactPool(self._allocate)
         self._cpu = CpuDevice()
         self._block_bytes: dict[int, int] = {}
-        self._tallies: dict[str, Array] = {}
+        self._tallies: dict[str, dict[str, Array]] = {}
         self._sparing = False
 
     @contextmanager
@@ -52,7 +55,7 @@ class LockstepDevice(CudaDevice):
     def agreement(self) -> dict[str, float]:
         """For each kernel that has written anything, the share of its values that match. Its worst argument counts."""
         return {
-            kernel: min(matching / written for matching, written in tally.tolist() if written)
+            kernel: min(float(matching / written) for matching, written in tally.values())
             for kernel, tally in sorted(self._tallies.items())
         }
 
@@ -65,49 +68,49 @@ class LockstepDevice(CudaDevice):
         self._block_bytes[buffer.address] = buffer.nbytes
         return buffer
 
-    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
+    def launch(self, kernel: str, count: int | Count, /, **arguments: Any) -> None:
         blocks: dict[int, tuple[Buffer, Buffer]] = {}
-        pairs: list[tuple[Buffer, Buffer] | None] = []
+        pairs: list[tuple[str, Buffer, Buffer]] = []
 
-        def twin(buffer: Buffer | None) -> Buffer | None:
-            if buffer is None:
-                pairs.append(None)
-                return None
+        def twin(name: str, buffer: Buffer) -> Buffer:
             start = buffer.lease.block.address
             if start not in blocks:  # whole blocks, so that arguments which overlap still do
                 whole = Buffer(start, (self._block_bytes[start],), np.dtype(np.uint8), buffer.lease)
                 blocks[start] = whole, self._cpu.upload(self.download(whole), np.uint8)
             block = blocks[start][1]
             copy = Buffer(block.address + buffer.address - start, buffer.shape, buffer.dtype, block.lease)
-            pairs.append((buffer, copy))
+            pairs.append((name, buffer, copy))
             return copy
 
-        cpu_arguments = [_with_buffers(argument, twin) for argument in arguments]
-        cpu_named = {name: _with_buffers(named[name], twin) for name in sorted(named)}
-        before = [pair and self._cpu.download(pair[1]) for pair in pairs]
-        self._cpu.launch(kernel, count, *cpu_arguments, **cpu_named)
+        cpu_count = _with_buffers(count, partial(twin, "count"))
+        cpu_arguments = {name: _with_buffers(value, partial(twin, name)) for name, value in arguments.items()}
+        before = [self._cpu.download(copy) for *_, copy in pairs]
+        self._cpu.launch(kernel, cpu_count, **cpu_arguments)
         if self._sparing and kernel in self._tallies:
             for whole, block in blocks.values():
                 self.write(whole, self._cpu.view(block))
             return
-        super().launch(kernel, count, *arguments, **named)
-        tally = [
-            (0, 0) if pair is None else _matches(kernel, self.download(pair[0]), self._cpu.view(pair[1]), earlier)
-            for pair, earlier in zip(pairs, before, strict=True)
-        ]
-        if np.any(tally):
-            self._tallies[kernel] = self._tallies.get(kernel, 0) + np.array(tally)
+        super().launch(kernel, count, **arguments)
+        for (name, buffer, copy), earlier in zip(pairs, before, strict=True):
+            matching, written = _matches(kernel, self.download(buffer), self._cpu.view(copy), earlier)
+            if written:
+                tally = self._tallies.setdefault(kernel, {})
+                tally[name] = tally.get(name, 0) + np.array([matching, written])
 
 
-def _with_buffers(argument: Any, replace: Callable[[Buffer | None], Buffer | None]) -> Any:
+def _with_buffers(argument: Any, replace: Callable[[Buffer], Buffer]) -> Any:
+    if isinstance(argument, Count):
+        return argument._replace(known=replace(argument.known))
     if isinstance(argument, ctypes.Structure):
         fields = {name: _with_buffers(argument.values[name], replace) for name, *_ in argument._fields_}
         return kernel_struct(type(argument).__name__, **fields)
-    return replace(argument) if argument is None or isinstance(argument, Buffer) else argument
+    return replace(argument) if isinstance(argument, Buffer) else argument
 
 
 def _matches(kernel: str, gpu: Array, cpu: Array, before: Any) -> tuple[int, int]:
     """Of the values that either device changed: how many are the same but for rounding, and how many there are."""
+    if kernel == "fit_lattice" and cpu.dtype == np.uint8:  # a struct: six floats, then its sizes
+        gpu, cpu, before = (each.view(np.float32)[:6] for each in (gpu, cpu, before))
     bits = f"u{cpu.itemsize}"
     written = (gpu.view(bits) != before.view(bits)) | (cpu.view(bits) != before.view(bits))
     tolerance: dict[str, Any] = {"rtol": _INTEGER_TOLERANCES.get(kernel, 0), "atol": 0}

@@ -12,10 +12,11 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera, ImageCamera
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.framing import draw_view
-from trt3dad.runtime.geometry.cloud import Cloud, Strays, fit_planes, point_spacing_mm, sample_about, thin
+from trt3dad.runtime.geometry.cloud import Cloud, Strays
 from trt3dad.runtime.geometry.frames import principal_frame
-from trt3dad.runtime.geometry.grid import Grid, bulk_size
+from trt3dad.runtime.geometry.grid import bulk_size
 from trt3dad.runtime.geometry.ingest import RawPoints
+from trt3dad.runtime.geometry.survey import Survey, SurveyPlan
 from trt3dad.runtime.geometry.visibility import SQUARELY, facing
 from trt3dad.runtime.scan import Scan
 from trt3dad.runtime.sensor import Orthographic, SensorModel, Viewpoint
@@ -23,7 +24,7 @@ from trt3dad.runtime.settings import Settings
 from trt3dad.runtime.view import RangeImage
 
 FEWEST_POINTS = 32
-_SPACING_PROBES = 256
+ROUGHNESS_POINTS = 24
 _NORMAL_POINTS = 10
 _THIN = 1.5  # times the usual width of a neighbourhood
 _ONE_SIDE = 0.65  # of a whole surface, at most
@@ -33,6 +34,7 @@ _SPARSEST = 2.0
 @dataclass
 class Part:
     cloud: Cloud
+    survey: Survey
     camera: ImageCamera | None
     size_mm: float
     working_radius_mm: float
@@ -70,10 +72,15 @@ class Part:
         spacings, company = (3.0, 10) if sensor.single_view and camera is None else (6.0, 4)
         strays = Strays(spacings * sensor.spacing_mm * max(zoom, 1.0), company) if settings.remove_strays else None
         neighbours = settings.surface.scales[-1] if settings.surface.full_resolution else 16
-        cloud = Cloud.clean(device, raw, strays, neighbours)
+        rough = "surface" in settings.checks and settings.surface.roughness
+        planes = (_NORMAL_POINTS,) * (sensor.single_view or camera is not None) + (ROUGHNESS_POINTS,) * bool(rough)
+        discs = round(sensor.area_mm2 / (math.pi * sensor.working_radius_mm**2))
+        plan = SurveyPlan(sensor.working_radius_mm * zoom, discs, planes)
+        # The paper's checks take every point, so that most of their scans are never surveyed.
+        cloud = Cloud.clean(device, raw, strays, neighbours, None if settings.surface.full_resolution else plan)
         if len(cloud) < FEWEST_POINTS:
             raise ScanError(f"only {len(cloud)} distinct points lie close enough together to form a surface")
-        return cls(cloud, camera, size_mm, sensor.working_radius_mm * zoom, sensor, settings, surroundings, picture)
+        return cls(cloud, Survey(cloud, plan), camera, size_mm, plan.radius_mm, sensor, settings, surroundings, picture)
 
     @property
     def device(self) -> Device:
@@ -94,46 +101,29 @@ class Part:
                 "scan it as densely as those, or calibrate on scans like this one"
             )
 
-    @cached_property
+    @property
     def sample_mm(self) -> Array:
         """The working cloud in random order: any number of its first points is an even sample."""
-        thinned = thin(self.cloud.grid, self.working_radius_mm)
-        points = self.device.download(
-            thinned if len(thinned) >= 4 * FEWEST_POINTS else self.cloud.grid.points[: 1 << 16]
-        )
-        return np.take(points, np.argsort(points[:, 3]), axis=0)
+        return self.survey.sample_mm
 
     @cached_property
     def sample(self) -> Buffer:
         return self.device.upload(self.sample_mm)
 
-    def working(self, viewpoint: Viewpoint | None) -> Grid:
-        """The working cloud, sorted for searches. Of a one-sided scan, only what faces the sensor."""
-        points_mm = self.sample_mm if viewpoint is None else self.facing_sample_mm(viewpoint)
-        return Grid.of(
-            self.device, points_mm, self.settings.surface.scales[-1], self.working_radius_mm * math.sqrt(math.pi)
-        )
-
-    @cached_property
+    @property
     def spacing_mm(self) -> float:
         """At a typical point, as calibration measures it. The working cloud would favour the sparse places."""
-        return point_spacing_mm(self.cloud.grid, sample_about(self.device, self.cloud.grid.points, _SPACING_PROBES))
-
-    @cached_property
-    def _planes(self) -> tuple[Array, Array]:
-        """Of the sample: each point's normal, and whether the scan is as dense there as it usually is."""
-        neighbours = self.cloud.grid.neighbours(self.sample, [_NORMAL_POINTS])
-        normals, centroids = self.device.download_all(*fit_planes(self.cloud.grid, neighbours, _NORMAL_POINTS))
-        return normals, centroids[:, 3] < _THIN * np.sort(centroids[:, 3])[len(centroids) // 3]
+        return self.survey.spacing_mm
 
     def facing_sample_mm(self, viewpoint: Viewpoint) -> Array:
         """The sample without its steep places, which one view shows and the next does not."""
-        return np.take(self.sample_mm, self._facing_rows(viewpoint), axis=0)
+        return np.take(self.sample_mm, self.facing_rows(viewpoint), axis=0)
 
-    def _facing_rows(self, viewpoint: Viewpoint) -> Array:
+    def facing_rows(self, viewpoint: Viewpoint) -> Array:
         key = viewpoint.eye.tobytes()
         if key not in self._facing:
-            normals, dense = self._planes
+            normals, centroids = self.survey.planes(_NORMAL_POINTS)
+            dense = centroids[:, 3] < _THIN * np.sort(centroids[:, 3])[len(centroids) // 3]
             cosines = facing(self.sample_mm, normals, viewpoint.place_mm(self.size_mm))
             rows = np.flatnonzero(dense & (np.abs(cosines) > SQUARELY))
             enough = len(rows) > max(len(normals) / 4, 4 * FEWEST_POINTS)
@@ -142,8 +132,8 @@ class Part:
 
     def telling_sample_mm(self, viewpoint: Viewpoint) -> Array:
         """The same, with the points of rare normals first: on a flat part they alone hold the pose."""
-        rows = self._facing_rows(viewpoint)
-        normals = self._planes[0][rows, :3]
+        rows = self.facing_rows(viewpoint)
+        normals = np.take(self.survey.planes(_NORMAL_POINTS)[0], rows, axis=0)[:, :3]
         kinds = (np.rint(3 * normals * np.sign(normals @ viewpoint.eye[:3].astype(np.float32))[:, None]) + 3).astype(
             int
         ) @ (1, 7, 49)

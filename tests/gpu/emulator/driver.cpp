@@ -1,6 +1,7 @@
 // A stand-in for libcuda.so.1, for tests only: one GPU, whose memory is the heap and whose kernels warps.cpp runs.
 // Like a real stream, this one does nothing until it is waited for, so memory reused too early gives wrong results.
 #include <cuda.h>
+#include <dlfcn.h>
 #include <elf.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,13 @@ struct CUctx_st {};
 struct CUmod_st {
   std::string cubin;
 };
-struct CUstream_st {};
+struct CUgraph_st {
+  std::vector<std::function<void()>> nodes;
+};
+struct CUgraphExec_st : CUgraph_st {};
+struct CUstream_st {
+  CUgraph capturing = nullptr;
+};
 struct CUevent_st {
   int pending = 0;
   std::chrono::steady_clock::time_point reached;
@@ -27,7 +34,7 @@ struct CUevent_st {
 namespace {
 
 CUctx_st primary_context;
-CUstream last_stream;
+int captures;  // in progress
 thread_local std::vector<CUcontext> context_stack;
 std::mutex driver_lock;
 std::vector<std::function<void()>> queued;
@@ -43,13 +50,15 @@ std::map<std::string, Kernel>& kernels() {
 long setting(const char* name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
 
 void drain() {
+  if (captures) fault("a wait or a free during capture");
   for (auto& work : queued) work();
   queued.clear();
 }
 
 CUresult enqueue(CUstream stream, const char* counter, std::function<void()> work) {
   if (!stream) fault("work on the default stream");
-  last_stream = stream, ++counts[counter], queued.push_back(std::move(work));
+  if (stream->capturing) return stream->capturing->nodes.push_back(std::move(work)), CUDA_SUCCESS;
+  ++counts[counter], queued.push_back(std::move(work));
   return CUDA_SUCCESS;
 }
 
@@ -74,8 +83,16 @@ CUresult with_context(Work work) {
 
 void register_kernel(const Kernel& kernel) { kernels()[kernel.name] = kernel; }
 extern "C" long emulator_count(const char* counter) { return counts[counter]; }
-// For work that another library would queue on the stream: it must come after all that is there already.
-extern "C" int emulator_catch_up(CUstream stream) { return drain(), stream == last_stream; }
+// For work that another library would queue on the stream.
+extern "C" void emulator_enqueue(CUstream stream, void (*work)()) { enqueue(stream, "launches", work); }
+
+// cuda-bindings finds every function through this one, by its name without the version.
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
+  void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  *function = dlsym(self, (std::string(name) + "_v2").c_str());
+  if (!*function) *function = dlsym(self, name);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuInit(unsigned) { return setting("EMULATED_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 CUresult cuDriverGetVersion(int* version) { ANYWHERE(*version = CUDA_VERSION); }
@@ -102,6 +119,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   IN_CONTEXT(
+      if (captures) fault("an allocation during capture");
       if (!bytes) return CUDA_ERROR_INVALID_VALUE;
       if (counts["bytes held"] + (long)bytes > setting("EMULATED_BYTES", 8L << 30)) return CUDA_ERROR_OUT_OF_MEMORY;
       if (posix_memalign((void**)address, 256, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -127,6 +145,9 @@ CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstr
   IN_CONTEXT(require_pinned(target, bytes), counts["bytes downloaded"] += bytes,
              enqueue(stream, "downloads", [=] { memcpy(target, (void*)source, bytes); }));
 }
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  IN_CONTEXT(enqueue(stream, "copies", [=] { memcpy((void*)target, (void*)source, bytes); }));
+}
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes, CUstream stream) {
   IN_CONTEXT(enqueue(stream, "clears", [=] { memset((void*)target, value, bytes); }));
 }
@@ -134,6 +155,25 @@ CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes, 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { IN_CONTEXT(*stream = new CUstream_st, ++counts["streams"]); }
 CUresult cuStreamDestroy(CUstream stream) { IN_CONTEXT(drain(), delete stream); }
 CUresult cuStreamSynchronize(CUstream) { IN_CONTEXT(drain(), ++counts["waits"]); }
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  IN_CONTEXT(if (stream->capturing) return CUDA_ERROR_ILLEGAL_STATE; stream->capturing = new CUgraph_st, ++captures);
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  IN_CONTEXT(if (!stream->capturing) return CUDA_ERROR_ILLEGAL_STATE;
+             *graph = stream->capturing, stream->capturing = nullptr, --captures;
+             if (!setting("EMULATED_GRAPHS", 1)) return delete *graph, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  IN_CONTEXT(*executable = new CUgraphExec_st{*graph}, ++counts["graphs held"], ++counts["allocations"]);
+}
+CUresult cuGraphDestroy(CUgraph graph) { IN_CONTEXT(delete graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { IN_CONTEXT(delete executable, --counts["graphs held"]); }
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  IN_CONTEXT(enqueue(stream, "graphs", [nodes = executable->nodes] {
+    for (auto& node : nodes) node();
+  }));
+}
 
 CUresult cuEventCreate(CUevent* event, unsigned) { IN_CONTEXT(*event = new CUevent_st, ++counts["allocations"]); }
 CUresult cuEventDestroy(CUevent event) { IN_CONTEXT(drain(), delete event); }

@@ -11,7 +11,8 @@ from typing import Any
 from trt3dad.runtime.devices import CpuDevice
 
 _DISTANCE, _TRANSFORM, _CELL, _DISC = 8, 18, 16, 30  # operations
-_EQUATION, _SOLVE = _TRANSFORM + _DISC + 35 + 2 * 35 + 7, 480  # one point's share of an ICP step, and one pose's
+_EQUATION, _SOLVE = _TRANSFORM + _DISC + 35 + 2 * 27 + 6, 380  # one point's share of an ICP step, and one pose's
+_POLYNOMIAL = 21 * 7  # its terms, each on three axes
 _POINT, _WORD = 16, 4  # bytes
 _NEAR_SURFELS = 4  # that a match must compare
 
@@ -30,28 +31,30 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "depth_to_points": lambda a: (a.count, 22, 4 * _WORD + _POINT),
     "count_cells": lambda a: (a.count, _CELL, _POINT + _WORD),
     "fill_cells": lambda a: (a.count, _CELL, 2 * _POINT + _WORD),
-    "sort_cells": lambda a: (1, a.cell_count + 4 * len(a.points), _WORD * a.cell_count + 2 * a.points.nbytes),
+    "sort_cells": lambda a: (1, a.most_cells + 4 * len(a.points), _WORD * a.most_cells + 2 * a.points.nbytes),
     "split_columns": lambda a: (a.count, 0, 2 * _POINT),
     "sum_blocks": lambda a: (a.count, 1, _WORD),
     "scan_blocks": lambda a: (a.count, 1, 2 * _WORD),
     "keep_points": lambda a: (1, a.count, _WORD * a.count + 2 * a.kept.nbytes),
     "flag_clean": lambda a: (a.count, _DISTANCE * a.company, _POINT + _WORD),
     "bound_blocks": lambda a: (a.count, 7, _POINT + _WORD),
+    "fit_lattice": lambda a: (a.blocks, 7, 2 * _POINT),
     "keep_with_lots": lambda a: (a.count, 33, 2 * _POINT + _WORD),
     "shift_starts": lambda a: (a.count, 0, 2 * _WORD),
     "restore_order": lambda a: (a.count, 4, 2 * _POINT + 3 * _WORD),
     "flag_low_lots": lambda a: (a.count, 1, _POINT + _WORD),
-    "flag_lowest_lots": lambda a: (a.grid.count, 2 * (_DISTANCE + 2), _POINT + _WORD),
+    "flag_lowest_lots": lambda a: (a.points, 2 * (_DISTANCE + 2), _POINT + _WORD),
     # Neighbourhoods and the surface check
     "find_neighbours": lambda a: (a.query_count, a.k * (_DISTANCE + a.shells.count), _POINT + _WORD * a.k),
     "fit_planes": lambda a: (a.count, 18 * a.k + 180, 3 * _POINT + _WORD * a.k),
     "settle_surfels": lambda a: (a.count, 22, 5 * _POINT),
+    "smooth_surfels": lambda a: (a.count, 30 * a.k, 4 * _POINT + _WORD * (a.k + 2)),
     "count_angles": lambda a: (
         a.count,
         70 * _largest(a.scales),
         2 * _POINT + _WORD * (_largest(a.scales) + 9 * a.scales.count),
     ),
-    "flag_listed": lambda a: (a.count, 1, _WORD),
+    "flag_listed": lambda a: (a.lists * a.length, 1, _WORD),
     "weigh_histograms": lambda a: (
         _flagged(a.wanted, a.count),
         (_DISTANCE + 1) * _largest(a.scales) + 2 * 33 * sum(a.scales.sizes[: a.scales.count]),
@@ -61,28 +64,45 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "pool_features": lambda a: (a.centres, 4 * a.words * a.pool, _WORD * (a.pool + 8 * a.words)),
     "nearest_prototype": lambda a: (
         1,
-        3 * a.width * a.count * a.prototypes,
-        _WORD * a.width * (a.count + a.prototypes),
+        3 * a.width * a.feature_count * a.prototypes,
+        _WORD * a.width * (a.feature_count + a.prototypes),
     ),
     "spread_scores": lambda a: (a.count, (_DISTANCE + 5) * a.k, _POINT + _WORD * (a.k + 1)),
     # Pose and shape
-    "match_surfels": lambda a: (a.count, _TRANSFORM * bool(a.poses) + 16 * _NEAR_SURFELS, _POINT + _WORD),
+    "match_surfels": lambda a: (len(a.matches), _TRANSFORM * bool(a.poses) + 16 * _NEAR_SURFELS, _POINT + _WORD),
     "sum_alignment": lambda a: (
         a.count // -(-a.fitting.point_count // a.chunk_size) * a.fitting.point_count,
         _EQUATION,
         _WORD,
     ),
-    "refine_roughly": lambda a: (a.count, a.steps * ((_CELL + _EQUATION) * a.fitting.point_count + _SOLVE), 6 * _POINT),
-    "step_poses": lambda a: (a.count, 36 * a.chunks + _SOLVE, 36 * _WORD * a.chunks + 6 * _POINT),
-    "place_points": lambda a: (a.count, _TRANSFORM + 20 * a.warp.count, 2 * _POINT),
-    "weigh_heights": lambda a: (a.count, _TRANSFORM + 20 * a.warp.count + _DISC + 10, _POINT + 9 * _WORD),
-    "step_warp": lambda a: (a.point_count, 35 * a.nodes, 8 * _WORD),
-    "measure_depths": lambda a: (a.count, _DISC + 25, _POINT + 4 * _WORD),
-    "flag_doubts": lambda a: (a.count, 30, 3 * _POINT + 3 * _WORD),
-    "flag_overshadowed": lambda a: (a.count, 24 * a.scan_count, 2 * _POINT + _WORD),
-    "tally_depths": lambda a: (a.count, 12, 4 * _WORD),
-    "summarise_sites": lambda a: (a.count, 5 * a.k + 16, _WORD * (a.k + 13)),
-    "score_points": lambda a: (a.count, 3, 3 * _WORD),
+    "refine_coarsely": lambda a: (
+        a.count,
+        a.steps * ((_CELL + _EQUATION) * a.fitting.point_count + _SOLVE),
+        6 * _POINT,
+    ),
+    "step_poses": lambda a: (a.count, 28 * a.chunks + _SOLVE, 28 * _WORD * a.chunks + 6 * _POINT),
+    "place_points": lambda a: (a.count, _TRANSFORM + _POLYNOMIAL, 2 * _POINT),
+    "write_equations": lambda a: (a.count, _TRANSFORM + _DISC + 21 * 6 + 20, 4 * _POINT + 65 * _WORD),
+    "multiply_rows": lambda a: (a.length, 64 * 65, 64 * _WORD),
+    "step_deformation": lambda a: (1, 64**3 / 3, 64 * 64 * _WORD),
+    "measure_residuals": lambda a: (a.count, _DISC + 10, 3 * _POINT + 3 * _WORD),
+    # Views, and lines of sight
+    "draw_points": lambda a: (a.count, _TRANSFORM + 16, _POINT + 3 * _WORD),
+    "dilate_heights": lambda a: (a.count, 4 * a.radius + 2, 2 * _WORD),
+    "fill_gaps": lambda a: (a.count, 4 * a.radius + 2, 3 * _WORD),
+    "flag_edges": lambda a: (a.count, 6, 4 * _WORD),
+    "trace_edges": lambda a: (1, a.count + 200 * len(a.edges), _WORD * a.count + 3 * a.edges.nbytes),
+    "measure_clearances": lambda a: (a.count, (_TRANSFORM + 16) * a.maps.count, _POINT + _WORD * (a.maps.count + 2)),
+    "sight_surfels": lambda a: (a.count, 2 * _POLYNOMIAL + _TRANSFORM + 50, 2 * _POINT + 6 * _WORD),
+    # The deviation map
+    "measure_edge_distances": lambda a: (a.count, 2 * 13, 2 * _WORD),
+    "bin_points": lambda a: (a.count, 40, 3 * _POINT + 7 * _WORD),
+    "tally_points": lambda a: (a.count, 18, 8 * _WORD),
+    "tallies_to_sums": lambda a: (a.count, 2, 2 * _WORD),
+    "blur_pixels": lambda a: (a.count * a.channels, 7, 2 * _WORD),
+    "blur_patches": lambda a: (a.count, 8 * a.channels, _WORD * (6 + 2 * a.channels)),
+    "filter_cells": lambda a: (a.count, 45 + 8 * 23 * bool(a.width), 19 * _WORD),
+    "score_points": lambda a: (a.count, 7 * 5, 11 * _WORD),
     # Measurements. A caliper takes some 16 samples of a view, and a strip of a cloud holds some 40 points
     "find_edges_in_view": lambda a: (a.count, 16 * 3 * _TRANSFORM, 2 * _POINT + 5 * _WORD + _POINT),
     "find_edges_in_cloud": lambda a: (a.count, 40 * (_TRANSFORM + 12), 3 * _POINT),

@@ -16,7 +16,7 @@ from trt3dad.runtime.engines import find_tower
 _HOST_SLOWDOWN = 3.0
 _KERNEL_EFFICIENCY = 0.1
 _FILLING_THREADS = 8 * 16 * 32  # 16 warps on each of its 8 multiprocessors
-_LAUNCH_MS, _WAIT_MS = 0.04, 0.05
+_LAUNCH_MS, _GRAPH_NODE_MS, _WAIT_MS = 0.04, 0.005, 0.05
 # NVIDIA's Jetson AI Lab reports 314 images a second for CLIP ViT-B/32, which is 8.8 GFLOP an image.
 _TENSOR_CORES = Machine(314 * 8.8e9, ORIN_NANO_SUPER.bytes_per_s / 2)
 _PATCH_PIXELS = 32
@@ -25,8 +25,9 @@ _ASSUMPTIONS = (
     f"**An estimate: nothing here ran on a Jetson.** Python and numpy take {_HOST_SLOWDOWN:g} times their time on this "
     "CPU. A kernel takes the longer of two times: its time here, scaled by the two machines' peak arithmetic; and "
     f"{1 / _KERNEL_EFFICIENCY:g} times its floor, or proportionally more when launched, as on the CPU, with under "
-    f"{_FILLING_THREADS:,} threads. A launch costs {1000 * _LAUNCH_MS:.0f} µs and a wait for the GPU "
-    f"{1000 * _WAIT_MS:.0f} µs. The encoder runs at the {_TENSOR_CORES.operations_per_s / 1e12:.1f} TFLOP/s implied by "
+    f"{_FILLING_THREADS:,} threads. A launch costs {1000 * _LAUNCH_MS:.0f} µs, each further step of a graph "
+    f"{1000 * _GRAPH_NODE_MS:.0f} µs, and a wait for the GPU {1000 * _WAIT_MS:.0f} µs. The encoder runs at the "
+    f"{_TENSOR_CORES.operations_per_s / 1e12:.1f} TFLOP/s implied by "
     "NVIDIA's 314 images a second for ViT-B/32, or reads its weights at half the memory's bandwidth if that takes "
     "longer. Nothing overlaps."
 )
@@ -62,19 +63,17 @@ def estimate(workload: Workload) -> Iterator[Table]:
 def _stages(traced: Trace, cpu: Machine, encoder_ms: float) -> dict[str, Array]:
     """For each stage: ms here, launches, waits, then the Orin's ms for the host, launching, kernels and encoder."""
     stages: defaultdict[str, Array] = defaultdict(lambda: np.zeros(7))
+    for name, start_s, duration_ms in traced.launch_spans:
+        launches = [launch for launch in traced.launches if 0 <= launch.start_s - start_s < duration_ms / 1000]
+        stages[name][5] += sum(_kernel_ms(launch, cpu) for launch in launches)
     for name, start_s, duration_ms in traced.spans:
-        end_s = start_s + duration_ms / 1000
-        launches = [launch for launch in traced.launches if start_s <= launch.start_s < end_s]
-        waits = sum(start_s <= moment_s < end_s for moment_s in traced.downloads_s)
-        here_ms = duration_ms - sum(launch.tracing_ms for launch in launches)
-        host_ms = _HOST_SLOWDOWN * (here_ms - sum(launch.kernel_ms for launch in launches))
-        launching_ms = len(launches) * _LAUNCH_MS + waits * _WAIT_MS
-        kernels_ms = sum(_kernel_ms(launch, cpu) for launch in launches)
+        calls = [call for call in traced.calls if 0 <= call.start_s - start_s < duration_ms / 1000]
+        waits = sum(0 <= moment_s - start_s < duration_ms / 1000 for moment_s in traced.downloads_s)
+        host_ms = _HOST_SLOWDOWN * (duration_ms - sum(call.native_ms for call in calls))
+        launching_ms = sum(_LAUNCH_MS + (call.steps - 1) * _GRAPH_NODE_MS for call in calls) + waits * _WAIT_MS
         # What the identity stage spends outside its kernels is the encoder.
-        orin = (
-            (0, launching_ms, kernels_ms, encoder_ms) if name == "identity" else (host_ms, launching_ms, kernels_ms, 0)
-        )
-        stages[name] += (here_ms, len(launches), waits, *orin)
+        orin = (0, launching_ms, 0, encoder_ms) if name == "identity" else (host_ms, launching_ms, 0, 0)
+        stages[name] += (duration_ms, len(calls), waits, *orin)
     between_ms = traced.total_ms - sum(span.duration_ms for span in traced.spans)
     stages["verdict"] += (between_ms, 0, 0, _HOST_SLOWDOWN * between_ms, 0, 0, 0)
     return {name: totals / traced.inspections for name, totals in stages.items()}

@@ -1,9 +1,11 @@
 """Inspections on the CPU, with every kernel launch timed and costed."""
 
+import ctypes
 import time
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,9 +16,11 @@ from trt3dad.bench.speed.kernel_costs import COSTS
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
-from trt3dad.runtime.devices import Buffer, CpuDevice, Span
+from trt3dad.runtime.devices import Buffer, Count, CpuDevice, Span
 from trt3dad.runtime.devices.cpu import default_threads
+from trt3dad.runtime.devices.recording import Step
 from trt3dad.runtime.devices.signatures import signatures
+from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import Scan
 
 
@@ -51,15 +55,26 @@ class Launch(NamedTuple):
     moved_bytes: float
     start_s: float
     kernel_ms: float
-    tracing_ms: float
+
+
+class Call(NamedTuple):
+    """One kernel, one clear, or one replay of a recording."""
+
+    start_s: float
+    native_ms: float
+    steps: int
 
 
 @dataclass(frozen=True)
 class Trace:
+    """Two passes over the scans: kernel by kernel, and then as they usually run."""
+
     inspections: int
     points: float
     """Their mean."""
     launches: list[Launch]
+    launch_spans: list[Span]
+    calls: list[Call]
     downloads_s: list[float]
     """When the host waited for the device."""
     spans: list[Span]
@@ -70,29 +85,54 @@ class _TracingDevice(CpuDevice):
     def __init__(self) -> None:
         super().__init__()
         self.launches: list[Launch] = []
+        self.calls: list[Call] = []
         self.downloads_s: list[float] = []
 
     def download_all(self, *buffers: Buffer) -> list[Array]:
         self.downloads_s.append(time.perf_counter())
         return super().download_all(*buffers)
 
-    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
+    def launch(self, kernel: str, count: int | Count, /, **arguments: Any) -> None:
+        super().launch(kernel, count, **arguments)
+        if not self.records:
+            signature, (start_s, kernel_ms, _) = signatures()[kernel], self.calls[-1]
+            items, operations, moved_bytes = COSTS[kernel](_resolved(arguments | {signature.count_name: count}))
+            threads = _resolved(count) * (32 if signature.is_group else 1)
+            self.launches.append(Launch(kernel, threads, items * operations, items * moved_bytes, start_s, kernel_ms))
+
+    def _run(self, step: Step) -> None:
+        self._timed(partial(super()._run, step), 1)
+
+    def joined(self, steps: list[Step]) -> Callable[[], None]:
+        return partial(self._timed, super().joined(steps), len(steps))
+
+    def _timed(self, call: Callable[[], None], steps: int) -> None:
         start_s = time.perf_counter()
-        super().launch(kernel, count, *arguments, **named)
-        end_s = time.perf_counter()
-        given = SimpleNamespace(**signatures()[kernel].name_all((count, *arguments), named))
-        items, operations, moved_bytes = COSTS[kernel](given)
-        threads = count * (32 if signatures()[kernel].is_group else 1)
-        times = start_s, 1000 * (end_s - start_s), 1000 * (time.perf_counter() - end_s)
-        self.launches.append(Launch(kernel, threads, items * operations, items * moved_bytes, *times))
+        call()
+        self.calls.append(Call(start_s, 1000 * (time.perf_counter() - start_s), steps))
+
+
+def _resolved(value: Any) -> Any:
+    """Arguments and structs' fields as attributes, and counts as numbers."""
+    if isinstance(value, Count):
+        return min(int(CpuDevice.view(value.known)[0]), value.most)
+    if isinstance(value, ctypes.Structure):
+        value = value.values
+    return SimpleNamespace(**{name: _resolved(each) for name, each in value.items()}) if type(value) is dict else value
 
 
 def trace(bank: Bank, scans: Sequence[Scan | Array], engines: Path | None) -> Trace:
     with _TracingDevice() as device, Detector(bank, engines, device) as detector:
-        detector.inspect(scans[-1])
-        device.launches, device.downloads_s, spans, results = [], [], [], []
-        for scan in scans:
-            results.append(detector.inspect(scan))
-            spans += detector.spans
+
+        def inspect_all() -> tuple[list[Result], list[Span]]:
+            device.launches, device.calls, device.downloads_s = [], [], []
+            found = [(detector.inspect(scan), detector.spans) for scan in scans]
+            return [result for result, _ in found], [span for _, spans in found for span in spans]
+
+        inspect_all()
+        device.records = False
+        launch_spans, launches = inspect_all()[1], device.launches
+        device.records = True
+        results, spans = inspect_all()
     points, total_ms = sum(each.points for each in results) / len(scans), sum(each.latency_ms for each in results)
-    return Trace(len(scans), points, device.launches, device.downloads_s, spans, total_ms)
+    return Trace(len(scans), points, launches, launch_spans, device.calls, device.downloads_s, spans, total_ms)

@@ -9,16 +9,19 @@ from trt3dad.errors import DeviceError
 from trt3dad.runtime.devices.base import Device, Span
 from trt3dad.runtime.devices.cpu import CpuDevice
 from trt3dad.runtime.devices.cuda import CudaDevice, gpu_present
-from trt3dad.runtime.devices.memory import Buffer
+from trt3dad.runtime.devices.memory import Buffer, Count
+from trt3dad.runtime.devices.recording import Rows
 from trt3dad.runtime.devices.signatures import kernel_constant, kernel_struct
 from trt3dad.runtime.engines import engines_folder
 
 __all__ = [
     "Buffer",
+    "Count",
     "CpuDevice",
     "CudaDevice",
     "Device",
     "DeviceName",
+    "Rows",
     "Span",
     "kernel_constant",
     "kernel_struct",

@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices.memory import Block, Buffer, MemoryPool
+from trt3dad.runtime.devices.memory import Block, Buffer, Count, MemoryPool
+from trt3dad.runtime.devices.recording import CLEAR, CLEARED, Recordings, Step
+from trt3dad.runtime.devices.signatures import signatures
 
+_Outputs = TypeVar("_Outputs")
 _DeviceT = TypeVar("_DeviceT", bound="Device")
 
 
@@ -29,6 +32,8 @@ class Device(ABC):
 
     kind: Literal["cpu", "cuda"]
     description: str
+    records = True
+    """If not, `replay` runs its work in Python every time."""
 
     def __init__(self) -> None:
         self.memory = MemoryPool(self._reserve)
@@ -37,6 +42,8 @@ class Device(ABC):
         self.annotate: Callable[[str], AbstractContextManager[Any]] = nullcontext
         """Entered around each stage, with its name. Set it to `nvtx.annotate` to see the stages in Nsight."""
         self._spans: list[Span] = []
+        self._submit: Callable[[Step], None] = self._run
+        self._recordings = Recordings(self)
 
     def _reserve(self, nbytes: int) -> Block:
         self.reserved_bytes += nbytes
@@ -55,14 +62,48 @@ class Device(ABC):
         """Waits once for the work launched so far, and returns copies."""
 
     @abstractmethod
-    def clear(self, buffer: Buffer) -> None:
-        """Sets every byte to zero."""
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        """To the first bytes of the target."""
 
     @abstractmethod
-    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
+    def _run(self, step: Step) -> None:
+        """Queues one step."""
+
+    @abstractmethod
+    def joined(self, steps: list[Step]) -> Callable[[], None]:
+        """What queues all the steps in one call."""
+
+    def launch(self, kernel: str, count: int | Count, /, **arguments: Any) -> None:
         """Runs a kernel over `count` items. Arguments have its source's names: buffers, None, numbers and structs."""
+        signature = signatures()[kernel]
+        arguments[signature.count_name] = count
+        self._submit(Step(kernel, count.most if isinstance(count, Count) else count, signature.pack(arguments)))
+
+    def clear(self, buffer: Buffer) -> None:
+        """Sets every byte to zero."""
+        self._submit(Step(CLEAR, buffer.nbytes, CLEARED.pack(buffer.address, buffer.nbytes)))
+
+    def replay(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
+        """`work(device, **inputs)`, which is run in Python only the first time for inputs like these.
+
+        Arrays reach the work as buffers, and `Rows` as buffers with room to spare. Other inputs must be hashable, and
+        are fixed into the recording. The work may allocate, clear and launch, but not upload or download. It returns
+        buffers, in tuples or dicts.
+        """
+        return self._recordings.replay(work, inputs)
+
+    @contextmanager
+    def recording(self, memory: MemoryPool) -> Iterator[list[Step]]:
+        """Inside, steps are listed instead of run, and buffers come from `memory`."""
+        steps: list[Step] = []
+        usual, self.memory, self._submit = self.memory, memory, steps.append
+        try:
+            yield steps
+        finally:
+            self.memory, self._submit = usual, self._run
 
     def download(self, buffer: Buffer) -> Array:
+        assert self._submit == self._run, "a recording has no results yet"
         return self.download_all(buffer)[0]
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Buffer:
@@ -76,6 +117,7 @@ class Device(ABC):
         return buffer
 
     def upload(self, array: Array, dtype: DTypeLike = np.float32) -> Buffer:
+        assert self._submit == self._run, "a recording takes its arrays as inputs"
         buffer = self.empty(array.shape, dtype)
         self.write(buffer, array)
         return buffer
@@ -97,9 +139,11 @@ class Device(ABC):
 
     def release_unused(self) -> None:
         """Gives back the memory that no buffer uses, as after an unusually large scan."""
+        self._recordings.forget()
         self.memory.release_unused()
 
     def close(self) -> None:
+        self._recordings.forget()
         self.memory.release_unused()
 
     def __enter__(self: _DeviceT) -> _DeviceT:

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from trt3dad.errors import DeviceError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.base import Device
 from trt3dad.runtime.devices.memory import Block, Buffer
+from trt3dad.runtime.devices.recording import CLEAR, Step
 from trt3dad.runtime.devices.signatures import KERNELS, signatures
 
 _ALIGNMENT = 256
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 
 class CpuDevice(Device):
@@ -27,6 +30,7 @@ class CpuDevice(Device):
         self.threads = threads or default_threads()
         self.description = f"CPU ({self.threads} threads, {library.stem.removeprefix('cpu_')})"
         self._library = _load(library)
+        self._entries = _entries(self._library)
         self._library.set_cpu_threads(self.threads)
 
     def _allocate(self, nbytes: int) -> Block:
@@ -46,11 +50,16 @@ class CpuDevice(Device):
     def download_all(self, *buffers: Buffer) -> list[Array]:
         return [self.view(buffer).copy() for buffer in buffers]
 
-    def clear(self, buffer: Buffer) -> None:
-        ctypes.memset(buffer.address, 0, buffer.nbytes)
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        ctypes.memmove(target.address, source.address, source.nbytes)
 
-    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
-        getattr(self._library, kernel)(*signatures()[kernel].convert((count, *arguments), named))
+    def _run(self, step: Step) -> None:
+        self._entries[step.kernel](step.arguments)
+
+    def joined(self, steps: list[Step]) -> Callable[[], None]:
+        entries = (_Entry * len(steps))(*(self._entries[step.kernel] for step in steps))
+        arguments = (ctypes.c_char_p * len(steps))(*(step.arguments for step in steps))
+        return partial(self._library.run_steps, entries, arguments, len(steps))
 
 
 def default_threads() -> int:
@@ -71,10 +80,19 @@ def widest_library() -> Path:
 @cache
 def _load(path: Path) -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(path))
-        for name, signature in signatures().items():
-            function = getattr(library, name)
-            function.argtypes, function.restype = [each.ctype for each in signature.parameters.values()], None
-    except (OSError, AttributeError) as error:
-        raise DeviceError(f"the CPU kernels are not built ({error}); reinstall trt3dad with pip") from error
-    return library
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise _not_built(error) from error
+
+
+@cache
+def _entries(library: ctypes.CDLL) -> dict[str, Any]:
+    """For each kernel, the function that takes its arguments packed."""
+    try:
+        return {name: _Entry((f"{name}_packed", library)) for name in (*signatures(), CLEAR)}
+    except AttributeError as error:
+        raise _not_built(error) from error
+
+
+def _not_built(error: Exception) -> DeviceError:
+    return DeviceError(f"the CPU kernels are not built ({error}); reinstall trt3dad with pip")

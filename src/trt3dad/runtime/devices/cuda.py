@@ -6,19 +6,21 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from trt3dad.errors import DeviceError
+from trt3dad.errors import DeviceError, Trt3dadError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.base import Device, Span
 from trt3dad.runtime.devices.cubins import architecture, build_cubins
+from trt3dad.runtime.devices.graphs import Graph
 from trt3dad.runtime.devices.memory import Block, Buffer, Lease, MemoryPool
-from trt3dad.runtime.devices.signatures import Signature, kernel_constant, signatures
+from trt3dad.runtime.devices.recording import CLEAR, CLEARED, Step
+from trt3dad.runtime.devices.signatures import kernel_constant, signatures
 
 BLOCK_THREADS = kernel_constant("BLOCK_THREADS")
 _LANES = kernel_constant("LANES")
@@ -26,23 +28,8 @@ _MOST_STAGED_BYTES = 64 << 20
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-class ParameterBlock:
-    """A kernel's arguments as the driver takes them: each at its natural alignment, with no padding after the last."""
-
-    def __init__(self, signature: Signature) -> None:
-        fields = [(name, parameter.ctype) for name, parameter in signature.parameters.items()]
-        self._struct = type(signature.name, (ctypes.Structure,), {"_fields_": fields})
-        self._convert = signature.convert
-        self.offsets: list[int] = [getattr(self._struct, name).offset for name, _ in fields]
-        self.nbytes = self.offsets[-1] + ctypes.sizeof(fields[-1][1])
-
-    def pack(self, values: tuple[Any, ...], named: dict[str, Any]) -> bytes:
-        return bytes(self._struct(*self._convert(values, named)))[: self.nbytes]
-
-
 class _Kernel(NamedTuple):
     function: Any
-    parameters: ParameterBlock
     items_per_block: int
 
 
@@ -82,6 +69,9 @@ class CudaDevice(Device):
         self._staged: list[Lease] = []
         self._staged_bytes = 0
         self._allocations: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
+        self.graph_fault: str | None = None
+        """Why kernels are launched one by one, if they are."""
         self._kernels: dict[str, _Kernel] = {}
         self._stages: list[_Stage] = []
         self._spare_events: list[Any] = []
@@ -112,10 +102,9 @@ class CudaDevice(Device):
             self.stream_handle: int = self._stream.handle
             self._module = self._cuda.module_from_buffer(cubin.read_bytes())
             for name, signature in signatures().items():
-                parameters = ParameterBlock(signature)
-                function = self._module.get_function(name).prepare([np.dtype((np.void, parameters.nbytes))])
+                function = self._module.get_function(name).prepare([np.dtype((np.void, signature.nbytes))])
                 threads_per_item = _LANES if signature.is_group else 1
-                self._kernels[name] = _Kernel(function, parameters, BLOCK_THREADS // threads_per_item)
+                self._kernels[name] = _Kernel(function, BLOCK_THREADS // threads_per_item)
 
     @_on_owner
     def _allocate(self, nbytes: int) -> Block:
@@ -160,17 +149,44 @@ class CudaDevice(Device):
         return [pinned.copy() for pinned in staged]
 
     @_on_owner
-    def clear(self, buffer: Buffer) -> None:
-        if buffer.nbytes:
-            self._cuda.memset_d8_async(buffer.address, 0, buffer.nbytes, self._stream)
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        if source.nbytes:
+            self._cuda.memcpy_dtod_async(target.address, source.address, source.nbytes, self._stream)
 
     @_on_owner
-    def launch(self, kernel: str, count: int, /, *arguments: Any, **named: Any) -> None:
-        function, parameters, items_per_block = self._kernels[kernel]
-        packed = parameters.pack((count, *arguments), named)
-        if count > 0:  # the driver refuses an empty grid
-            blocks = (int(count) + items_per_block - 1) // items_per_block
-            function.prepared_async_call((blocks, 1), (BLOCK_THREADS, 1, 1), self._stream, packed)
+    def _run(self, step: Step) -> None:
+        if step.items <= 0:  # the driver refuses an empty grid
+            return
+        if step.kernel == CLEAR:
+            self._cuda.memset_d8_async(CLEARED.unpack(step.arguments)[0], 0, step.items, self._stream)
+            return
+        function, items_per_block = self._kernels[step.kernel]
+        blocks = (int(step.items) + items_per_block - 1) // items_per_block
+        function.prepared_async_call((blocks, 1), (BLOCK_THREADS, 1, 1), self._stream, step.arguments)
+
+    def joined(self, steps: list[Step]) -> Callable[[], None]:
+        def queue() -> None:
+            for step in steps:
+                self._run(step)
+
+        return self.captured(queue)
+
+    @_on_owner
+    def captured(self, queue: Callable[[], None]) -> Callable[[], None]:
+        """What `queue` puts on the stream, as one CUDA graph. Where capture fails, it is `queue` itself."""
+        if self.graph_fault:
+            return queue
+        try:
+            graph = Graph(self.stream_handle, queue)
+        except Trt3dadError as error:
+            self.graph_fault = str(error)
+            return queue
+        self._graphs.add(graph)
+        return partial(self._launch_graph, graph)
+
+    @_on_owner
+    def _launch_graph(self, graph: Graph) -> None:
+        graph.launch()
 
     @_on_owner
     def synchronize(self) -> None:
@@ -228,6 +244,9 @@ class CudaDevice(Device):
                 self._stream.synchronize()
         except self._cuda.Error:
             pass  # a failed kernel was reported where it was waited for, and must not keep the context pushed
+        for graph in list(self._graphs):
+            graph.destroy()
+        self._recordings.forget()
         for allocation in list(self._allocations):
             allocation.free()
         for held in (self._staged, self._kernels, self._stages, self._spare_events):

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,10 @@ class Block:
 class Lease:
     """Returns a block to its pool once no buffer uses it. Work runs in order, so it can be reused at once."""
 
-    __slots__ = ("_free", "block")
+    __slots__ = ("_free", "block", "keeps")
 
-    def __init__(self, block: Block, free: list[Block]) -> None:
-        self.block = block
-        self._free = free
+    def __init__(self, block: Block, free: list[Block], keeps: object = None) -> None:
+        self.block, self._free, self.keeps = block, free, keeps
 
     def __del__(self) -> None:
         self._free.append(self.block)
@@ -39,6 +38,8 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     lease: Lease
+    used: "Buffer | None" = None
+    """One int on the device: how many of the first rows hold anything. None if all do."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -50,11 +51,26 @@ class Buffer:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def count(self) -> "int | Count":
+        """The rows in use, for a kernel's `Count`."""
+        return self.shape[0] if self.used is None else Count(self.used, self.shape[0])
+
+    def using(self, used: "Buffer | None") -> "Buffer":
+        return Buffer(self.address, self.shape, self.dtype, self.lease, used)
+
     def __getitem__(self, rows: slice) -> "Buffer":
-        """A view of consecutive rows."""
-        first, last, _ = rows.indices(len(self))
+        """A view of consecutive rows, all of which count as used."""
+        first, last, _ = rows.indices(self.shape[0])
         offset = first * math.prod(self.shape[1:]) * self.dtype.itemsize
         return Buffer(self.address + offset, (last - first, *self.shape[1:]), self.dtype, self.lease)
+
+
+class Count(NamedTuple):
+    """A number that only the device knows, so that the host need not wait for it."""
+
+    known: Buffer
+    most: int
 
 
 class MemoryPool:

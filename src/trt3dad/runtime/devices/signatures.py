@@ -3,15 +3,15 @@
 import ctypes
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import struct
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trt3dad.runtime.devices.memory import Buffer
+from trt3dad.runtime.devices.memory import Buffer, Count
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 
@@ -22,36 +22,50 @@ _ENUM = re.compile(r"^enum\b[^{;]*\{([^}]*)\}", re.MULTILINE)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)(?:\[(\w+)\])?")
 _SCALARS: dict[str, Any] = {"int": ctypes.c_int, "float": ctypes.c_float}
 _ELEMENTS = {"int": "int32", "float": "float32", "Point": "float32", "uint8_t": "uint8", "uint16_t": "uint16"}
+_COUNT = struct.Struct("Pi0P")
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     ctype: Any
+    code: str
+    """For the `struct` module."""
     convert: Callable[[Any], Any]
-    """Checks a Python value and gives what `ctype` takes."""
+    """Checks a Python value and gives what the code takes."""
 
 
-@dataclass(frozen=True)
-class Signature:
-    name: str
-    source: Path
-    is_group: bool
-    parameters: dict[str, Parameter]
-    """The first is the count of items."""
+class Layout:
+    """A struct's fields or a kernel's arguments as both devices take them: each at its natural alignment."""
 
-    def name_all(self, values: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.parameters, values, strict=False), **named)
+    def __init__(self, name: str, parameters: dict[str, Parameter]) -> None:
+        self.name, self.parameters = name, parameters
+        fields = [(field, parameter.ctype) for field, parameter in parameters.items()]
+        self.ctype: Any = type(name, (ctypes.Structure,), {"_fields_": fields})
+        self.offsets: list[int] = [getattr(self.ctype, field).offset for field in parameters]
+        codes, self.nbytes = "=", 0
+        for offset, parameter in zip(self.offsets, parameters.values(), strict=True):
+            codes += f"{offset - self.nbytes}x{parameter.code}"
+            self.nbytes = offset + ctypes.sizeof(parameter.ctype)
+        self.padding = bytes(ctypes.sizeof(self.ctype) - self.nbytes)
+        self._pack = struct.Struct(codes).pack
+        self._converters = [(field, parameter.convert) for field, parameter in parameters.items()]
 
-    def convert(self, values: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    def pack(self, values: dict[str, Any]) -> bytes:
+        """Without the padding after the last."""
         try:
-            if len(values) + len(named) != len(self.parameters):
+            if len(values) != len(self._converters):
                 raise TypeError(f"it takes {', '.join(self.parameters)}")
-            arguments = self.name_all(values, named)
-            return [parameter.convert(arguments[name]) for name, parameter in self.parameters.items()]
+            return self._pack(*[convert(values[field]) for field, convert in self._converters])
         except KeyError as error:
-            raise TypeError(f"wrong arguments for kernel {self.name}: {error} is missing") from error
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"wrong arguments for kernel {self.name}: {error}") from error
+            raise TypeError(f"wrong arguments for {self.name}: {error} is missing") from error
+        except (TypeError, ValueError, struct.error) as error:
+            raise TypeError(f"wrong arguments for {self.name}: {error}") from error
+
+
+class Signature(Layout):
+    def __init__(self, name: str, source: Path, is_group: bool, parameters: dict[str, Parameter]) -> None:
+        super().__init__(name, parameters)
+        self.source, self.is_group = source, is_group
+        self.count_name = next(iter(parameters))
 
 
 @cache
@@ -65,10 +79,10 @@ def signatures() -> dict[str, Signature]:
 
 def kernel_struct(name: str, /, **values: Any) -> ctypes.Structure:
     """A struct of the kernels' source, to pass by value. It keeps the buffers that it points to alive."""
-    struct_type, fields = _struct(name)
-    struct = struct_type(*[parameter.convert(values[field]) for field, parameter in fields.items()])
-    struct.values = values
-    return struct
+    layout = _struct(name)
+    packed: ctypes.Structure = layout.ctype.from_buffer_copy(layout.pack(values) + layout.padding)
+    packed.values = values
+    return packed
 
 
 @cache
@@ -101,11 +115,9 @@ def _code(source: Path) -> str:
 
 
 @cache
-def _struct(name: str) -> tuple[type[ctypes.Structure], dict[str, Parameter]]:
-    bodies = dict(struct for source in _sources() for struct in _STRUCT.findall(_code(source)))
-    fields = _parameters(bodies[name].split(";")[:-1])
-    layout = [(field, parameter.ctype) for field, parameter in fields.items()]
-    return type(name, (ctypes.Structure,), {"_fields_": layout}), fields
+def _struct(name: str) -> Layout:
+    bodies = dict(found for source in _sources() for found in _STRUCT.findall(_code(source)))
+    return Layout(name, _parameters(bodies[name].split(";")[:-1]))
 
 
 def _parameters(declarations: list[str]) -> dict[str, Parameter]:
@@ -121,29 +133,40 @@ def _parameters(declarations: list[str]) -> dict[str, Parameter]:
 
 
 def _pointer(name: str, c_type: str) -> Parameter:
-    dtype = np.dtype(_ELEMENTS[c_type])
+    dtype, is_point = np.dtype(_ELEMENTS.get(c_type, "uint8")), c_type == "Point"  # a struct lies in bytes
 
     def address(buffer: Any) -> int:
+        if type(buffer) is Buffer and buffer.dtype == dtype and (not is_point or buffer.shape[-1] == 4):
+            return buffer.address
         if buffer is None:
             return 0
-        if not isinstance(buffer, Buffer) or buffer.dtype != dtype or (c_type == "Point" and buffer.shape[-1] != 4):
-            raise TypeError(f"{name} takes a buffer of {c_type}, not {buffer!r}")
-        return buffer.address
+        raise TypeError(f"{name} takes a buffer of {c_type}, not {buffer!r}")
 
-    return Parameter(ctypes.c_void_p, address)
+    return Parameter(ctypes.c_void_p, "Q", address)
 
 
 def _value(name: str, c_type: str, length: int) -> Parameter:
     if length:
-        array_type = _SCALARS[c_type] * length
-        return Parameter(array_type, lambda values: array_type(*np.asarray(values).reshape(length).tolist()))
-    if c_type in _SCALARS:
-        return Parameter(_SCALARS[c_type], float if c_type == "float" else operator.index)
-    struct_type = _struct(c_type)[0]
+        dtype = np.dtype(_ELEMENTS[c_type])
+        return Parameter(
+            _SCALARS[c_type] * length, f"{4 * length}s", lambda each: np.asarray(each, dtype).reshape(length).tobytes()
+        )
+    if c_type == "float":
+        return Parameter(ctypes.c_float, "f", lambda value: ctypes.c_float(value).value)  # too large is infinite
+    if c_type == "int":
+        return Parameter(ctypes.c_int, "i", operator.index)
+    if c_type == "Count":
+        fields = [("known", ctypes.c_void_p), ("most", ctypes.c_int)]
+        return Parameter(type("Count", (ctypes.Structure,), {"_fields_": fields}), f"{_COUNT.size}s", _count)
+    ctype = _struct(c_type).ctype
 
-    def checked(struct: Any) -> Any:
-        if not isinstance(struct, struct_type):
-            raise TypeError(f"{name} takes a {c_type}, not {struct!r}")
-        return struct
+    def checked(value: Any) -> bytes:
+        if type(value) is not ctype:
+            raise TypeError(f"{name} takes a {c_type}, not {value!r}")
+        return bytes(value)
 
-    return Parameter(struct_type, checked)
+    return Parameter(ctype, f"{ctypes.sizeof(ctype)}s", checked)
+
+
+def _count(count: int | Count) -> bytes:
+    return _COUNT.pack(count.known.address, count.most) if isinstance(count, Count) else _COUNT.pack(0, count)

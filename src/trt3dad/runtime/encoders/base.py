@@ -30,8 +30,8 @@ class Encoder(ABC):
         self.description = f"{library} ({tower.name} tower, {self.graph.precision.upper()})"
 
     @abstractmethod
-    def _run(self, images: Buffer, embeddings: Buffer) -> None:
-        """Queues the tower behind the device's other work."""
+    def _run(self, images: Buffer) -> Buffer:
+        """Queues the tower behind the device's other work. The embeddings last until the next run."""
 
     @abstractmethod
     def close(self) -> None:
@@ -47,9 +47,7 @@ class Encoder(ABC):
         """From (views, size, size) float32 on the device to (views, width) unit vectors on the host."""
         if images.shape[1:] != (self.image_size, self.image_size) or images.dtype != np.float32:
             raise ValueError(f"the tower takes float32 images of {self.image_size} pixels a side, not {images!r}")
-        output = self.device.empty((len(images), self.tower.entry.width))
-        self._run(images, output)
-        embeddings = self.device.download(output)
+        embeddings = self.device.download(self._run(images))
         if not np.isfinite(embeddings).all():
             raise self._wrong("gave embeddings that are not finite")
         return embeddings

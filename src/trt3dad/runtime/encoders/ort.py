@@ -48,11 +48,13 @@ class OrtEncoder(Encoder):
         self._session.disable_fallback()
         self._binding = self._session.io_binding()
 
-    def _run(self, images: Buffer, embeddings: Buffer) -> None:
+    def _run(self, images: Buffer) -> Buffer:
+        embeddings = self.device.empty((len(images), self.tower.entry.width))
         place = self.device.kind, self._ordinal, np.float32
         self._binding.bind_input(INPUT, *place, images.shape, images.address)
         self._binding.bind_output(OUTPUT, *place, embeddings.shape, embeddings.address)
         self._session.run_with_iobinding(self._binding)
+        return embeddings
 
     def close(self) -> None:
         self._binding = self._session = None

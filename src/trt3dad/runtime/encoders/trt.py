@@ -1,11 +1,12 @@
 """The tower as a TensorRT plan. Only names that 10.3, 10.16 and 11 share are used."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from trt3dad.errors import EngineError
 from trt3dad.runtime.devices import Buffer, CudaDevice, Device
@@ -19,30 +20,53 @@ class NoTensorRtError(EngineError):
     """It is not installed, or cannot start with this driver."""
 
 
+class _Batch(NamedTuple):
+    run: Callable[[], None]
+    images: Buffer
+    embeddings: Buffer
+    context: Any
+
+
 class TensorRtEncoder(Encoder):
     def __init__(self, device: Device, tower: Tower, graph: Graph, trt: Any, plan: bytes) -> None:
         super().__init__(device, tower, graph, f"TensorRT {trt.__version__}")
-        self._stream = cast(CudaDevice, device).stream_handle
         self._runtime = started(trt, trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise tower.refusal(f"TensorRT cannot load the {tower.name} tower's plan, which may be damaged")
-        self._context = self._engine.create_execution_context()
-        if self._context is None:
-            raise EngineError("TensorRT cannot make an execution context; free some GPU memory")
-        self._batch = 0
+        self._batches: dict[int, _Batch] = {}
 
-    def _run(self, images: Buffer, embeddings: Buffer) -> None:
-        context = self._context
-        if len(images) != self._batch:
-            _require(context.set_input_shape(INPUT, images.shape), f"take {len(images)} images at once")
-            self._batch = len(images)
+    def _run(self, images: Buffer) -> Buffer:
+        batch = self._batches.get(len(images)) or self._prepare(images)
+        self.device.copy(images, batch.images)
+        batch.run()
+        return batch.embeddings
+
+    def _prepare(self, like: Buffer) -> _Batch:
+        """A graph fixes its context's shape and addresses, so each batch size has a context and buffers of its own."""
+        gpu, context = cast(CudaDevice, self.device), self._engine.create_execution_context()
+        if context is None:
+            raise EngineError("TensorRT cannot make an execution context; free some GPU memory")
+        images, embeddings = gpu.zeros(like.shape), gpu.empty((len(like), self.tower.entry.width))
+        _require(context.set_input_shape(INPUT, images.shape), f"take {len(images)} images at once")
         _require(context.set_tensor_address(INPUT, images.address), "bind its input")
         _require(context.set_tensor_address(OUTPUT, embeddings.address), "bind its output")
-        _require(context.execute_async_v3(self._stream), "run the tower")
+
+        def queue() -> None:
+            _require(context.execute_async_v3(gpu.stream_handle), "run the tower")
+
+        queue()  # the first run at a new shape does work that cannot be captured
+        self._batches[len(like)] = batch = _Batch(gpu.captured(queue), images, embeddings, context)
+        return batch
+
+    def check(self) -> float:
+        """The batch sizes that no bank uses need not keep their memory."""
+        cosine = super().check()
+        self._batches.clear()
+        return cosine
 
     def close(self) -> None:
-        self._context = None  # each must go before the one that made it
+        self._batches.clear()  # each must go before the one that made it
         self._engine = None
         self._runtime = None
 

@@ -1,22 +1,22 @@
 """A cleaned scan on the device, and samples of it that depend neither on its order nor on where it lies."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.devices import Buffer, Device, Rows, kernel_constant
 from trt3dad.runtime.geometry.compact import groups_of, keep_flagged, new_flags, prefix_sum
-from trt3dad.runtime.geometry.grid import Cells, Grid
+from trt3dad.runtime.geometry.grid import Cells, Grid, split_columns
 from trt3dad.runtime.geometry.ingest import RawPoints
 
 _SMALLEST_MM = 1e-6
 _BOUND_BLOCK = 1024
-_THIN_BATCH = 16
-_SPACING_NEIGHBOURS = 12
+SPACING_NEIGHBOURS = 12
 
 
 class Strays(NamedTuple):
@@ -26,71 +26,82 @@ class Strays(NamedTuple):
     company: int
 
 
+Sequel: TypeAlias = Callable[[Grid], tuple[Buffer, ...]]
+"""More work on the cleaned points, to be recorded with the cleaning."""
+
+
+class _Cleaned(NamedTuple):
+    raw: Buffer
+    slots: Buffer
+    kept: Buffer
+    starts: Buffer
+    cells: Buffer
+    columns: Buffer
+    sequel: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True)
 class Cloud:
     """Distinct points in mm around `origin_mm`. Each one's `w` is its lot: the lowest lots make a random sample."""
 
     grid: Grid
     origin_mm: Array
-    _raw: Grid
-    _slots: Buffer
+    sequel: list[Array]
+    _cleaned: _Cleaned
     _input_count: int
 
     @classmethod
-    def clean(cls, device: Device, raw: RawPoints, strays: Strays | None, neighbours: int = 16) -> "Cloud":
+    def clean(
+        cls, device: Device, raw: RawPoints, strays: Strays | None, neighbours: int = 16, sequel: Sequel | None = None
+    ) -> "Cloud":
         """Drops duplicates and strays. Cells suit so many `neighbours`."""
-        count = len(raw.points)
         if 0 < np.abs(raw.sample_mm).max() < _SMALLEST_MM:
             raise ScanError("the scan is less than a nanometre across; check its unit")
-        cells = Cells.for_surface(raw.sample_mm, count, neighbours)
-        grid, flags = Grid.sort(device, raw.points, cells), new_flags(device, count)
-        radius_mm, company = strays or Strays(0.0, 1)
-        device.launch(
-            "flag_clean",
-            count,
-            grid=grid.struct_with(None),
-            cell_count=len(cells),
-            stray_radius=radius_mm,
-            company=company,
-            flags=flags,
-        )
-        kept_count, lattice = _count_and_lattice(device, grid.points, flags)
-        slots, kept, starts = (
-            prefix_sum(device, flags),
-            device.empty((kept_count, 4)),
-            device.empty(len(cells) + 1, np.int32),
-        )
-        device.launch("keep_with_lots", count, points=grid.points, slots=slots, lattice=lattice.struct, kept=kept)
-        device.launch("shift_starts", len(starts), starts=grid.starts, slots=slots, shifted=starts)
-        return cls(Grid(device, kept, starts, cells), raw.origin_mm, grid, slots, raw.input_count)
+        cells = Cells.for_surface(raw.sample_mm, len(raw.points), neighbours).packed
+        found = device.replay(_clean, points=Rows(raw.points), cells=cells, strays=strays, sequel=sequel)
+        (count,), *results = device.download_all(found.slots[-1:], *found.sequel)
+        grid = Grid(device, found.kept[: int(count)], found.starts, found.cells, found.columns)
+        return cls(grid, raw.origin_mm, results, found, raw.input_count)
 
     def __len__(self) -> int:
         return len(self.grid)
 
     def in_input_order(self, values: Buffer) -> Array:
         """From one value for each kept point to one for each input point, NaN for those dropped."""
-        device, raw = self.grid.device, self._raw
+        device, (raw, slots, kept, *_) = self.grid.device, self._cleaned
         by_input = device.upload(np.full(self._input_count, np.nan, np.float32))
-        device.launch(
-            "restore_order",
-            len(raw),
-            sorted=raw.points,
-            measured=raw.starts[-1:],
-            slots=self._slots,
-            kept=self.grid.points,
-            values=values,
-            by_input=by_input,
-        )
+        device.launch("restore_order", raw.count, sorted=raw, slots=slots, kept=kept, values=values, by_input=by_input)
         return device.download(by_input)
 
 
-def sample_about(device: Device, points: Buffer, count: int) -> Buffer:
-    """About `count` of the points, still in their order."""
-    if count >= len(points):
+def _clean(device: Device, points: Buffer, cells: Buffer, strays: Strays | None, sequel: Sequel | None) -> _Cleaned:
+    grid, flags = Grid.sort(device, points, cells), new_flags(device, len(points))
+    raw, (radius_mm, company) = grid.points.using(grid.starts[-1:]), strays or Strays(0.0, 1)
+    device.launch(
+        "flag_clean", raw.count, grid=grid.struct_with(None), stray_radius=radius_mm, company=company, flags=flags
+    )
+    blocks = groups_of(len(raw), _BOUND_BLOCK)
+    corners, lattice = device.empty((blocks, 2, 4)), device.empty(cells.shape, cells.dtype)
+    device.launch(
+        "bound_blocks", blocks, block_size=_BOUND_BLOCK, points=raw, flags=flags, count=raw.count, corners=corners
+    )
+    device.launch("fit_lattice", 1, corners=corners, blocks=blocks, lattice=lattice)
+    slots = prefix_sum(device, flags)
+    kept, starts = device.empty(raw.shape).using(slots[-1:]), device.empty(len(grid.starts), np.int32)
+    device.launch("keep_with_lots", raw.count, points=raw, slots=slots, box=lattice, kept=kept)
+    device.launch("shift_starts", len(starts), starts=grid.starts, slots=slots, shifted=starts)
+    columns = split_columns(device, kept)
+    found = sequel(Grid(device, kept, starts, cells, columns)) if sequel else ()
+    return _Cleaned(raw, slots, kept, starts, cells, columns, found)
+
+
+def sample_about(device: Device, points: Buffer, count: int, room: int | None = None) -> Buffer:
+    """About `count` of the points, still in their order. `room` is as for `keep_flagged`."""
+    if count >= len(points) and room is None:
         return points
     flags = new_flags(device, len(points))
-    device.launch("flag_low_lots", len(points), points=points, below=count / len(points), flags=flags)
-    sample = keep_flagged(device, points, flags)
+    device.launch("flag_low_lots", points.count, points=points, wanted=count, flags=flags)
+    sample = keep_flagged(device, points, flags, room)
     return sample if len(sample) >= count // 2 else points  # a clump can draw one lot for all its points
 
 
@@ -101,26 +112,26 @@ def lowest_lots(points: Array, count: int) -> Array:
     return points[np.sort(np.argpartition(points[:, 3], count)[:count])]
 
 
-def thin(grid: Grid, radius_mm: float) -> Buffer:
+def thin(grid: Grid, radius_mm: float, room: int | None = None) -> Buffer:
     """An even sample: no two points within the radius, and about one for each disc of that radius."""
-    flags = new_flags(grid.device, len(grid))
-    grid.device.launch(
-        "flag_lowest_lots",
-        groups_of(len(grid), _THIN_BATCH),
-        batch_size=_THIN_BATCH,
-        grid=grid.struct,
-        radius=radius_mm,
-        flags=flags,
+    device, batches = grid.device, groups_of(len(grid), kernel_constant("THINNING_BATCH"))
+    flags = new_flags(device, len(grid))
+    device.launch(
+        "flag_lowest_lots", batches, points=grid.points.count, grid=grid.struct, radius=radius_mm, flags=flags
     )
-    return keep_flagged(grid.device, grid.points, flags)
+    return keep_flagged(device, grid.points, flags, room)
 
 
 def point_spacing_mm(grid: Grid, probes: Buffer) -> float:
     """The side of the square of surface that a point typically has to itself, around these points of the grid."""
-    device, k = grid.device, min(_SPACING_NEIGHBOURS, len(grid))
-    spreads = device.download(fit_planes(grid, grid.neighbours(probes, [k]), k)[1])[:, 3]
-    # k points fill a disc of area k·spacing², and their rms distance from its middle is its radius over √2.
-    return float(np.median(spreads)) * math.sqrt(2 * math.pi / max(k - 1, 1))
+    k = min(SPACING_NEIGHBOURS, len(grid))
+    return spacing_from(grid.device.download(fit_planes(grid, grid.neighbours(probes, [k]), k)[1]), k)
+
+
+def spacing_from(centroids: Array, k: int) -> float:
+    """k points fill a disc of area k·spacing², and their rms distance from its middle is its radius over √2."""
+    spreads, middle = np.sort(centroids[:, 3]), (len(centroids) - 1) // 2
+    return float(spreads[middle] + spreads[-1 - middle]) / 2 * math.sqrt(2 * math.pi / max(k - 1, 1))
 
 
 def fit_planes(grid: Grid, neighbours: Buffer, k: int) -> tuple[Buffer, Buffer]:
@@ -129,7 +140,7 @@ def fit_planes(grid: Grid, neighbours: Buffer, k: int) -> tuple[Buffer, Buffer]:
     normals, centroids = grid.device.empty((count, 4)), grid.device.empty((count, 4))
     grid.device.launch(
         "fit_planes",
-        count,
+        neighbours.count,
         points=grid.points,
         neighbours=neighbours,
         stride=stride,
@@ -138,19 +149,3 @@ def fit_planes(grid: Grid, neighbours: Buffer, k: int) -> tuple[Buffer, Buffer]:
         centroids=centroids,
     )
     return normals, centroids
-
-
-def _count_and_lattice(device: Device, points: Buffer, flags: Buffer) -> tuple[int, Cells]:
-    """The lattice moves with the cloud, and is finer than its points yet far coarser than a file's rounding."""
-    blocks = groups_of(len(points), _BOUND_BLOCK)
-    buffer = device.empty((blocks, 2, 4))
-    device.launch(
-        "bound_blocks", blocks, block_size=_BOUND_BLOCK, points=points, flags=flags, count=len(points), corners=buffer
-    )
-    corners = device.download(buffer).astype(np.float64)
-    count = int(corners[:, 0, 3].sum())
-    low, high = (corners[:, 0, :3].min(axis=0), corners[:, 1, :3].max(axis=0)) if count else np.zeros((2, 3))
-    steps = 2 << (count.bit_length() + 1) // 2
-    # An irrational step and offset keep flat faces and round coordinates off the lattice's walls.
-    step = max((high - low).max(), 1e-9) / (steps * math.sqrt(0.9))
-    return count, Cells(low - step / math.e, (step, step, step), (steps + 1, steps + 1, steps + 1))

@@ -4,7 +4,7 @@ import numpy as np
 
 from trt3dad.runtime.devices import Buffer, Device
 
-_BLOCK = 1024
+_BLOCK = 2048
 
 
 def groups_of(count: int, size: int) -> int:
@@ -14,7 +14,7 @@ def groups_of(count: int, size: int) -> int:
 def prefix_sum(device: Device, values: Buffer) -> Buffer:
     """Replaces each value by the sum of those before it, in place."""
     count = len(values)
-    if count <= 2 * _BLOCK:
+    if count <= 4 * _BLOCK:
         device.launch("scan_blocks", 1, block_size=count, values=values, count=count, offsets=None)
         return values
     blocks = groups_of(count, _BLOCK)
@@ -31,8 +31,9 @@ def new_flags(device: Device, count: int) -> Buffer:
     return device.zeros(count + 1, np.int32)
 
 
-def keep_flagged(device: Device, points: Buffer, flags: Buffer) -> Buffer:
+def keep_flagged(device: Device, points: Buffer, flags: Buffer, room: int | None = None) -> Buffer:
+    """Given `room` for them, the host does not wait to hear how many they are, and any beyond it are left out."""
     slots = prefix_sum(device, flags)
-    kept = device.empty((int(device.download(slots[-1:])[0]), 4))
-    device.launch("keep_points", len(points), points=points, slots=slots, kept=kept)
-    return kept
+    kept = device.empty((int(device.download(slots[-1:])[0]) if room is None else room, 4))
+    device.launch("keep_points", points.count, points=points, slots=slots, room=len(kept), kept=kept)
+    return kept if room is None else kept.using(slots[-1:])

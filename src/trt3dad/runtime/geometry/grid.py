@@ -44,7 +44,7 @@ class Cells:
         if spacing_mm is None:
             x, y, z = (high - low).tolist()
             spacing_mm = math.sqrt((x * y + y * z + z * x) / count)
-        return cls.over(low, high, spacing_mm * math.sqrt(neighbours / math.pi), _CELLS_PER_POINT * count + 64, 4)
+        return cls.over(low, high, spacing_mm * math.sqrt(neighbours / math.pi), most_cells(count), 4)
 
     def __len__(self) -> int:
         return math.prod(self.shape)
@@ -59,32 +59,35 @@ class Cells:
             "Cells", corner=self.corner_mm, per_mm=[1 / side for side in self.cell_mm], size=self.shape
         )
 
+    @property
+    def packed(self) -> Array:
+        """To upload, for the kernels that take a pointer."""
+        return np.frombuffer(bytes(self.struct), np.uint8)
+
+
+def most_cells(points: int) -> int:
+    return _CELLS_PER_POINT * points + 64
+
 
 @dataclass(frozen=True)
 class Grid:
     device: Device
     points: Buffer
     starts: Buffer
-    cells: Cells
+    cells: Cells | Buffer
+    columns: Buffer | None = None
 
     @classmethod
-    def sort(cls, device: Device, points: Buffer, cells: Cells) -> "Grid":
+    def sort(cls, device: Device, points: Buffer, cells: Cells | Buffer) -> "Grid":
         """Points with a NaN x are left out, which leaves unused rows at the end."""
-        count = len(points)
-        starts, ranks = device.zeros(len(cells) + 1, np.int32), device.empty(count, np.int32)
-        ordered = device.empty((count, 4))
-        device.launch("count_cells", count, points=points, cells=cells.struct, sizes=starts, ranks=ranks)
-        device.launch(
-            "fill_cells",
-            count,
-            points=points,
-            cells=cells.struct,
-            starts=prefix_sum(device, starts),
-            ranks=ranks,
-            sorted=ordered,
-        )
-        device.launch("sort_cells", len(cells), starts=starts, points=ordered)
-        return cls(device, ordered, starts, cells)
+        most = len(cells) if isinstance(cells, Cells) else most_cells(len(points))
+        box, starts = _on_device(device, cells), device.zeros(most + 1, np.int32)
+        ranks, ordered = device.empty(len(points), np.int32), device.empty((len(points), 4)).using(points.used)
+        device.launch("count_cells", points.count, points=points, box=box, sizes=starts, ranks=ranks)
+        prefix_sum(device, starts)
+        device.launch("fill_cells", points.count, points=points, box=box, starts=starts, ranks=ranks, sorted=ordered)
+        device.launch("sort_cells", most, box=box, starts=starts, points=ordered)
+        return cls(device, ordered, starts, box)
 
     @classmethod
     def of(cls, device: Device, points_mm: Array, neighbours: int, spacing_mm: float | None = None) -> "Grid":
@@ -96,36 +99,36 @@ class Grid:
         return len(self.points)
 
     def struct_with(self, columns: Buffer | None) -> ctypes.Structure:
-        return kernel_struct(
-            "Grid", points=self.points, columns=columns, starts=self.starts, count=len(self), cells=self.cells.struct
-        )
+        room, cells = columns.shape[1] if columns else 0, _on_device(self.device, self.cells)
+        return kernel_struct("Grid", points=self.points, columns=columns, starts=self.starts, count=room, cells=cells)
 
     @cached_property
     def struct(self) -> ctypes.Structure:
-        return self.struct_with(split_columns(self.device, self.points))
+        return self.struct_with(self.columns or split_columns(self.device, self.points))
 
     def neighbours(self, queries: Buffer, counts: Sequence[int]) -> Buffer:
         """Each query's nearest points. For each of up to four `counts`, that many first entries are the nearest."""
         shells = sorted(set(counts))
         k = shells[-1]
-        if k > len(self):
+        if k > len(self) and not self.points.used:
             raise ValueError(f"{k} neighbours were asked of {len(self)} points")
         lists = self.device.empty((len(queries), k), np.int32)
-        struct = kernel_struct("Shells", sizes=shells + [k] * (4 - len(shells)), count=len(shells))
-        batches, first_radius2 = groups_of(len(queries), _QUERY_BATCH), self.cells.cell_mm[1] ** 2 * 1.3
         self.device.launch(
             "find_neighbours",
-            batches,
+            groups_of(len(queries), _QUERY_BATCH),
             batch_size=_QUERY_BATCH,
             queries=queries,
-            query_count=len(queries),
+            query_count=queries.count,
             grid=self.struct,
-            shells=struct,
+            shells=kernel_struct("Shells", sizes=shells + [k] * (4 - len(shells)), count=len(shells)),
             k=k,
-            first_radius2=first_radius2,
             neighbours=lists,
         )
-        return lists
+        return lists.using(queries.used)
+
+
+def _on_device(device: Device, cells: Cells | Buffer) -> Buffer:
+    return device.upload(cells.packed, np.uint8) if isinstance(cells, Cells) else cells
 
 
 def nearest_rows(device: Device, points_mm: Array, queries_mm: Array, k: int) -> Array:
@@ -149,7 +152,7 @@ def with_w(points: Array, w: Array | float) -> Array:
 
 def split_columns(device: Device, points: Buffer) -> Buffer:
     columns = device.empty((4, len(points)))
-    device.launch("split_columns", len(points), points=points, columns=columns)
+    device.launch("split_columns", points.count, points=points, columns=columns)
     return columns
 
 

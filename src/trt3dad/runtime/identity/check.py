@@ -8,7 +8,6 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.encoders import Encoder
 from trt3dad.runtime.engines import export_command
 from trt3dad.runtime.finding import Finding
-from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.identity.canonical import principal_rotation
 from trt3dad.runtime.identity.limit import wrong_distance
 from trt3dad.runtime.identity.model import IdentityModel
@@ -16,8 +15,6 @@ from trt3dad.runtime.identity.settings import IdentitySettings
 from trt3dad.runtime.identity.views import Appearance, describe_views
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.result import CheckScore
-
-_SMALL_TOWER_POINTS = 8192  # enough to fill its depth maps
 
 
 @dataclass(frozen=True)
@@ -48,15 +45,14 @@ def is_outdated(reference: IdentityReference | None, encoder: Encoder) -> bool:
 
 def appearance_of(part: Part, encoder: Encoder, R_template_part: Array | None = None) -> Appearance:
     """Seen in the template's axes where the part has a pose, and otherwise in its own principal axes."""
-    device, settings, points = part.device, part.settings.identity, part.cloud.grid.points
-    if settings.tower == "small" and part.viewpoint:
-        points = device.upload(part.facing_sample_mm(part.viewpoint))  # walls come and go with the view
-    elif settings.tower == "small":
-        points = sample_about(device, points, _SMALL_TOWER_POINTS)
-    rotation = None
-    if settings.canonical_pose:
-        rotation = principal_rotation(device.download(points)[:, :3]) if R_template_part is None else R_template_part
-    return describe_views(device, encoder, points, settings, rotation)
+    settings, points = part.settings.identity, part.cloud.grid.points
+    working_mm = None
+    if settings.tower == "small":  # walls come and go with the view
+        working_mm = part.facing_sample_mm(part.viewpoint) if part.viewpoint else part.sample_mm
+    rotation = R_template_part if settings.canonical_pose else None
+    if settings.canonical_pose and rotation is None:
+        rotation = principal_rotation((part.device.download(points) if working_mm is None else working_mm)[:, :3])
+    return describe_views(part.device, encoder, points if working_mm is None else working_mm, settings, rotation)
 
 
 class IdentityCheck:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device, kernel_struct
+from trt3dad.runtime.devices import Buffer, Device, Rows, kernel_struct
 from trt3dad.runtime.identity.settings import TowerName
 
 _GPU_RUN_LENGTH = 512
@@ -31,17 +31,23 @@ class DepthMaps(NamedTuple):
 
 
 def project(
-    device: Device, points: Buffer, R_view_scan: Array, raster: Raster, size: int, gamma: float = 0
+    device: Device, points: Buffer | Array, R_view_scan: Array, raster: Raster, size: int, gamma: float = 0
 ) -> DepthMaps:
-    views, side = len(R_view_scan), raster.grid - 2
+    """`points` is (N, 4) float32."""
+    rotations = R_view_scan.astype(np.float32)
+    return device.replay(_project, points=Rows(points), rotations=rotations, raster=raster, size=size, gamma=gamma)
+
+
+def _project(device: Device, points: Buffer, rotations: Buffer, raster: Raster, size: int, gamma: float) -> DepthMaps:
+    views, side = len(rotations), raster.grid - 2
     # A CPU core keeps a whole view, so that cores do not fight over cache lines. A GPU needs many more groups.
     run_length = len(points) if device.kind == "cpu" else _GPU_RUN_LENGTH
     runs = views * -(-len(points) // run_length)
     projection = kernel_struct(
         "Projection",
         points=points,
-        rotations=device.upload(R_view_scan),
-        point_count=len(points),
+        rotations=rotations,
+        point_count=points.count,
         views=views,
         run_length=run_length,
         **raster._asdict(),

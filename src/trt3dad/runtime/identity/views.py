@@ -20,7 +20,11 @@ class Appearance(NamedTuple):
 
 
 def describe_views(
-    device: Device, encoder: Encoder, points: Buffer, settings: IdentitySettings, R_canonical_scan: Array | None = None
+    device: Device,
+    encoder: Encoder,
+    points: Buffer | Array,
+    settings: IdentitySettings,
+    R_canonical_scan: Array | None = None,
 ) -> Appearance:
     """`points` is (N, 4), in any unit. Without a rotation they are seen as they lie."""
     R_view_scan = VIEW_ROTATIONS[settings.views]

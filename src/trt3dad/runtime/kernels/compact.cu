@@ -36,8 +36,8 @@ GROUP_KERNEL scan_blocks(int blocks, int block_size, int* values, int count, con
 }
 
 // `slots` is the prefix sum of the flags, so it steps up at each point to keep.
-ITEM_KERNEL keep_points(int count, const Point* points, const int* slots, Point* kept) {
+ITEM_KERNEL keep_points(Count count, const Point* points, const int* slots, int room, Point* kept) {
   for_each_item(count, [=](int i) {
-    if (slots[i + 1] > slots[i]) kept[slots[i]] = points[i];
+    if (lesser(slots[i + 1], room) > slots[i]) kept[slots[i]] = points[i];
   });
 }

@@ -49,7 +49,7 @@ INLINE void count_bin(Ints* words, Ints bin, Mask counted) {
 }
 
 // Each point's own histograms (SPFH), as counts.
-GROUP_KERNEL count_angles(int count, const Point* points, const Point* normals, const int* neighbours, Scales scales,
+GROUP_KERNEL count_angles(Count count, const Point* points, const Point* normals, const int* neighbours, Scales scales,
                           int folded, int* counts) {
   for_each_group(count, [=](int i) {
     const int* list = neighbours + (int64_t)i * scales.stride;
@@ -83,8 +83,10 @@ GROUP_KERNEL count_angles(int count, const Point* points, const Point* normals, 
   });
 }
 
-ITEM_KERNEL flag_listed(int count, const int* indices, int* flags) {
-  for_each_item(count, [=](int i) { atomic_max(flags + indices[i], 1); });
+ITEM_KERNEL flag_listed(Count lists, const int* indices, int length, int* flags) {
+  for_each_item(lists, [=](int i) {
+    for (int j = 0; j < length; ++j) atomic_max(flags + indices[i * length + j], 1);
+  });
 }
 
 struct PairWeights {
@@ -92,7 +94,7 @@ struct PairWeights {
 };
 
 // FPFH: the neighbours' histograms weighted by 1/distance², plus the point's own. Only `wanted` points, unless null.
-GROUP_KERNEL weigh_histograms(int count, const Point* points, const int* neighbours, Scales scales, const int* counts,
+GROUP_KERNEL weigh_histograms(Count count, const Point* points, const int* neighbours, Scales scales, const int* counts,
                               const int* wanted, float* features) {
   for_each_group<PairWeights>(count, [=](int i, PairWeights& weights) {
     if (wanted && !wanted[i]) return;
@@ -132,13 +134,13 @@ GROUP_KERNEL weigh_histograms(int count, const Point* points, const int* neighbo
 }
 
 // Puts how far the scan is from flat around each point into a column that the histograms leave empty.
-ITEM_KERNEL note_roughness(int count, const Point* planes, float noise_mm, float weight, int column, int width,
+ITEM_KERNEL note_roughness(Count count, const Point* planes, float noise_mm, float weight, int column, int width,
                            float* features) {
   for_each_item(count, [=](int i) { features[i * width + column] = weight * logf(planes[i].w / noise_mm + .3f); });
 }
 
 // LFSA: the mean feature of the points around each centre.
-GROUP_KERNEL pool_features(int centres, const int* members, int pool, const float* features, int words, float* pooled) {
+GROUP_KERNEL pool_features(Count centres, const int* members, int pool, const float* features, int words, float* pooled) {
   for_each_group(centres, [=](int centre) {
     for (int word = 0; word < words; word += LANES) {
       Mask live = first_lanes(words - word);

@@ -1,14 +1,16 @@
 // A counting sort of points into cells, whose outcome depends neither on the input's order nor on thread timing.
 #include "grid.h"
 
-ITEM_KERNEL count_cells(int count, const Point* points, Cells cells, int* sizes, int* ranks) {
+ITEM_KERNEL count_cells(Count count, const Point* points, const Cells* box, int* sizes, int* ranks) {
+  Cells cells = *box;
   for_each_item(count, [=](int i) {
     if (points[i].x == points[i].x) ranks[i] = atomic_add(sizes + cell_of(cells, xyz(points[i])), 1);
   });
 }
 
-ITEM_KERNEL fill_cells(int count, const Point* points, Cells cells, const int* starts, const int* ranks,
+ITEM_KERNEL fill_cells(Count count, const Point* points, const Cells* box, const int* starts, const int* ranks,
                        Point* sorted) {
+  Cells cells = *box;
   for_each_item(count, [=](int i) {
     if (points[i].x == points[i].x) sorted[starts[cell_of(cells, xyz(points[i]))] + ranks[i]] = points[i];
   });
@@ -20,8 +22,8 @@ INLINE bool sorts_before(Point a, Point b) {
 }
 
 // Shell sort: an insertion sort for the usual handful of points, and still quick for a clump.
-ITEM_KERNEL sort_cells(int cell_count, const int* starts, Point* points) {
-  for_each_item(cell_count, [=](int cell) {
+ITEM_KERNEL sort_cells(int most_cells, const Cells* box, const int* starts, Point* points) {
+  for_each_item(lesser(most_cells, cell_count(*box)), [=](int cell) {
     int size = starts[cell + 1] - starts[cell];
     if (size < 2) return;
     Point* members = points + starts[cell];
@@ -37,12 +39,13 @@ ITEM_KERNEL sort_cells(int cell_count, const int* starts, Point* points) {
   });
 }
 
-ITEM_KERNEL split_columns(int count, const Point* points, float* columns) {
+ITEM_KERNEL split_columns(Count count, const Point* points, float* columns) {
+  int room = count.most;
   for_each_lane(count, [=](Lanes i) {
     Points p = gather(points, i.index);
     store(columns + i.first, p.x, i.live);
-    store(columns + count + i.first, p.y, i.live);
-    store(columns + 2 * count + i.first, p.z, i.live);
-    store(columns + 3 * count + i.first, p.w, i.live);
+    store(columns + room + i.first, p.y, i.live);
+    store(columns + 2 * room + i.first, p.z, i.live);
+    store(columns + 3 * room + i.first, p.w, i.live);
   });
 }

@@ -13,10 +13,11 @@ struct Grid {
   const Point* points;
   const float* columns;  // the same points as every x, every y, every z, every w
   const int* starts;
-  int count;
-  Cells cells;
+  int count;  // that a column has room for
+  const Cells* cells;
 };
 
+INLINE int cell_count(const Cells& cells) { return cells.size[0] * cells.size[1] * cells.size[2]; }
 INLINE int cell_along(const Cells& cells, int axis, float mm) {
   return (int)clamped((mm - cells.corner[axis]) * cells.per_mm[axis], 0.f, cells.size[axis] - 1.f);
 }
@@ -24,12 +25,16 @@ INLINE int cell_of(const Cells& cells, Vec p) {
   return (cell_along(cells, 2, p.z) * cells.size[1] + cell_along(cells, 1, p.y)) * cells.size[0] +
          cell_along(cells, 0, p.x);
 }
-INLINE Ints cells_of(const Cells& cells, Vecs p) {
+INLINE Vec3<Ints> steps_of(const Cells& cells, Vecs p) {
   auto along = [&](int axis, Floats mm) {
     return truncated(
         clamped((mm - cells.corner[axis]) * cells.per_mm[axis], floats(0.f), floats(cells.size[axis] - 1.f)));
   };
-  return (along(2, p.z) * cells.size[1] + along(1, p.y)) * cells.size[0] + along(0, p.x);
+  return {along(0, p.x), along(1, p.y), along(2, p.z)};
+}
+INLINE Ints cells_of(const Cells& cells, Vecs p) {
+  Vec3<Ints> steps = steps_of(cells, p);
+  return (steps.z * cells.size[1] + steps.y) * cells.size[0] + steps.x;
 }
 
 template <class Before>
@@ -47,7 +52,7 @@ INLINE int partition_point(int first, int last, Before before) {
 template <class Visit>
 INLINE bool visit_runs(const Grid& grid, Vec centre, float radius, Visit visit) {
   constexpr int CROWDED_RUN = 256;
-  const Cells& cells = grid.cells;
+  const Cells cells = *grid.cells;
   float left = centre.x - radius, right = centre.x + radius;
   int x0 = cell_along(cells, 0, left), x1 = cell_along(cells, 0, right);
   int y0 = cell_along(cells, 1, centre.y - radius), y1 = cell_along(cells, 1, centre.y + radius);

@@ -119,13 +119,17 @@ INLINE void copy_indices(const int* from, int count, int* to) {
 }
 
 // A batch is consecutive queries, which in sorted order are close together: each one's radius is the next one's guess.
-// The grid must hold at least as many points as the outermost shell.
-GROUP_KERNEL find_neighbours(int batches, int batch_size, const Point* queries, int query_count, Grid grid,
-                             Shells shells, int k, float first_radius2, int* neighbours) {
+// If the grid holds fewer points than the outermost shell, every entry is 0.
+GROUP_KERNEL find_neighbours(int batches, int batch_size, const Point* queries, Count query_count, Grid grid,
+                             Shells shells, int k, int* neighbours) {
+  float first_radius2 = 1.3f / squared(grid.cells->per_mm[1]);
+  bool enough = grid.starts[cell_count(*grid.cells)] >= k;
   for_each_group<Found>(batches, [=](int batch, Found& found) {
     float guess = first_radius2, slack = 1.f + 2.2f / sqrtf((float)k);
-    for (int i = batch * batch_size, end = lesser(i + batch_size, query_count); i < end; ++i) {
+    for (int i = batch * batch_size, end = lesser<int>(i + batch_size, query_count); i < end; ++i) {
       int* list = neighbours + (int64_t)i * k;
+      for (int j = 0; !enough && j < k; j += LANES) store(list + j, ints(0), first_lanes(k - j));
+      if (!enough) continue;
       float radius2 = guess;
       int count = collect_enough(grid, xyz(queries[i]), k, radius2, found);
 #pragma unroll

@@ -19,7 +19,7 @@ INLINE Vecs least_eigenvector(Symmetric<Floats> covariance, Floats& eigenvalue) 
 
 // A normal's `w` is the neighbours' rms distance from the plane, and a centroid's their rms distance from it.
 // Normals are not oriented.
-ITEM_KERNEL fit_planes(int count, const Point* points, const int* neighbours, int stride, int k, Point* normals,
+ITEM_KERNEL fit_planes(Count count, const Point* points, const int* neighbours, int stride, int k, Point* normals,
                        Point* centroids) {
   for_each_lane(count, [=](Lanes i) {
     const int* lists = neighbours + (int64_t)i.first * stride;

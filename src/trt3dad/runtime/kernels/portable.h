@@ -128,6 +128,14 @@ INLINE T squared(T value) {
   return value * value;
 }
 
+// A number of items that an earlier kernel may have found, so that the host need not wait for it.
+struct Count {
+  const int* known;  // or null
+  int most;          // that the buffers have room for
+
+  INLINE operator int() const { return known ? lesser(*known, most) : most; }
+};
+
 template <class T>
 INLINE auto sum_lanes(T value) {
   return reduce_lanes(value, [](auto a, auto b) { return a + b; });

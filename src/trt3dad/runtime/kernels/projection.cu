@@ -10,7 +10,7 @@ constexpr int MAX_REACH = 3;
 struct Projection {
   const Point* points;
   const float* rotations;  // 3x3 for each view
-  int point_count;
+  Count point_count;
   int views;
   int run_length;  // points that one group takes
   int grid;        // cells along a side; the image leaves out the outermost ones
@@ -26,7 +26,7 @@ INLINE void for_each_turned(Projection projection, int item, Visit visit) {
   for (int i = 0; i < 9; ++i) r[i] = projection.rotations[item % projection.views * 9 + i];
   Point origin = projection.points[0];
   int first = item / projection.views * projection.run_length;
-  int end = lesser(first + projection.run_length, projection.point_count);
+  int end = lesser<int>(first + projection.run_length, projection.point_count);
   for (int i = first; i < end; i += LANES) {
     Points point = gather(projection.points, lesser(lane() + i, ints(end - 1)));
     Floats x = point.x - origin.x, y = point.y - origin.y, z = point.z - origin.z;

@@ -5,9 +5,11 @@ constexpr int FEATURES_PER_GROUP = 4;
 constexpr int PROTOTYPES_PER_PANEL = 64;
 
 // Prototypes come in whole panels, each transposed: [panel][column][prototype].
-GROUP_KERNEL nearest_prototype(int groups, const float* features, int count, int width, const float* panels,
+GROUP_KERNEL nearest_prototype(int groups, const float* features, Count feature_count, int width, const float* panels,
                                int prototypes, float* distances) {
+  int count = feature_count;
   for_each_group(groups, [=](int group) {
+    if (group * FEATURES_PER_GROUP >= count) return;
     const Mask all = first_lanes(LANES);
     const float* rows[FEATURES_PER_GROUP];
     Floats least[FEATURES_PER_GROUP];

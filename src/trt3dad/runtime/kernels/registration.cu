@@ -6,24 +6,31 @@ constexpr int UNKNOWNS = 6;  // a turn and a shift
 constexpr int SUMS = 28;     // the upper triangle of the normal equations with their right side, then the cost
 constexpr int PRODUCTS = SUMS - 1;
 
+constexpr int MATCH_BATCH = 32;
+
 // One match for each pose and point, in that order. Null `poses` leaves the points where they are.
 // A point whose `w` is negative lies on an occluding edge, and matches the template's edges.
-GROUP_KERNEL match_surfels(int count, const Point* points, int point_count, const Point* poses, Surfels surfels,
+GROUP_KERNEL match_surfels(int batches, const Point* points, int point_count, const Point* poses, Surfels surfels,
                            int* matches) {
-  for_each_group(count, [=](int i) {
-    Point given = points[poses ? i % point_count : i];
-    Vec point = poses ? transformed(poses + 3 * (i / point_count), xyz(given)) : xyz(given);
-    bool on_edge = given.w < 0.f;
-    int match = best_surfel(surfels, on_edge, point, point, surfels.radius_mm);
-    if (match == NO_SURFEL) {  // off the surface: the field says roughly where its foot is
-      int coarse = surfels.field[cell_of(surfels.field_cells, point) + on_edge * cell_count(surfels.field_cells)];
-      Vec centre = xyz(surfels.grid.points[coarse]), normal = xyz(surfels.normals[coarse]);
-      Vec along = point - centre - normal * dot(point - centre, normal);
-      Vec foot = centre + along * lesser(surfels.field_radius_mm / sqrtf(norm2(along) + 1e-20f), 1.f);
-      match = best_surfel(surfels, on_edge, point, foot, 2 * surfels.radius_mm);
-      if (match == NO_SURFEL) match = coarse;
+  for_each_group<Candidates>(batches, [=](int batch, Candidates& found) {
+    int per_pose = (point_count + MATCH_BATCH - 1) / MATCH_BATCH, pose = batch / per_pose;
+    for (int i = batch % per_pose * MATCH_BATCH, end = lesser(i + MATCH_BATCH, point_count); i < end; i += LANES) {
+      Points given = gather(points, lesser(lane() + i, ints(end - 1)));
+      Vecs point = poses ? transformed(poses + 3 * pose, xyz(given)) : xyz(given);
+      Mask live = first_lanes(end - i), on_edge = given.w < 0.f;
+      Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
+      Mask lost = live & (match == NO_SURFEL);
+      if (count_lanes(lost)) {  // off the surface: the field says roughly where its foot is
+        Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
+        Ints coarse = gather(surfels.field, cells_of(surfels.field_cells, point) + layer);
+        Vecs centre = xyz(gather(surfels.grid.points, coarse)), normal = xyz(gather(surfels.normals, coarse));
+        Vecs along = point - centre - normal * dot(point - centre, normal);
+        Vecs foot = centre + along * lesser(surfels.field_radius_mm / root(norm2(along) + 1e-20f), floats(1.f));
+        Ints near_foot = best_surfels(surfels, lost, on_edge, point, foot, 2 * surfels.radius_mm, found);
+        match = lost ? (near_foot == NO_SURFEL ? coarse : near_foot) : match;
+      }
+      store(matches + (int64_t)pose * point_count + i, match, live);
     }
-    if (first_lane()) matches[i] = match;
   });
 }
 

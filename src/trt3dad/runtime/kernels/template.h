@@ -24,29 +24,71 @@ INLINE DiscOffset offset_from_disc(Vecs point, Vecs centre, Vecs normal, Floats 
   return {height, reach, normal * height + along * (overhang / (reach + 1e-20f))};
 }
 
-INLINE int cell_count(const Cells& cells) { return cells.size[0] * cells.size[1] * cells.size[2]; }
-
 constexpr int NO_SURFEL = INT32_MAX;
 
-// The surfel near `around` whose plane best explains the point. Beside an edge that is often not the nearest one.
-INLINE int best_surfel(const Surfels& surfels, bool on_edge, Vec point, Vec around, float radius) {
+constexpr int MOST_STRETCHES = 8 * LANES;
+
+// A vector's worth of surfels that one lane's point must be compared with, and each point's best so far.
+struct Candidates {
+  int first[MOST_STRETCHES + 2 * LANES];
+  int count_and_owner[MOST_STRETCHES + 2 * LANES];
+  float points[3][LANES];
+  float least[LANES][LANES];
+  int best[LANES][LANES];
+};
+
+INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates& found) {
   constexpr float DISTANCE_WEIGHT = .02f;
-  Grid grid = surfels.grid;
-  grid.starts += on_edge * (cell_count(grid.cells) + 1);
-  Floats least = floats(INFINITY);
-  Ints best = ints(NO_SURFEL);
-  visit_runs(grid, around, radius, [&](int first, int last) {
-    for (int j = first; j < last; j += LANES) {
-      Mask live = first_lanes(last - j);
-      Vecs offset = load_columns(grid.columns, grid.count, j, live) - point;
-      Floats height = dot(offset, load_columns(surfels.normal_columns, grid.count, j, live));
-      Floats distance2 = norm2(offset),
-             past_edge2 = greater(distance2 - height * height - squared(surfels.radius_mm), floats(0.f));
-      Floats cost = height * height + DISTANCE_WEIGHT * distance2 + past_edge2;
-      Mask better = live & (cost < least);
-      least = better ? cost : least, best = better ? lane() + j : best;
+  const Mask all = first_lanes(LANES);
+  sync_lanes();
+  for (int n = 0; n < stretches; ++n) {
+    int first = found.first[n], owner = found.count_and_owner[n] & (LANES - 1), room = surfels.grid.count;
+    Mask live = first_lanes(found.count_and_owner[n] / LANES);
+    Vec point{found.points[0][owner], found.points[1][owner], found.points[2][owner]};
+    Vecs offset = load_columns(surfels.grid.columns, room, first, live) - point;
+    Floats height2 = squared(dot(offset, load_columns(surfels.normal_columns, room, first, live)));
+    Floats distance2 = norm2(offset), past_edge2 = greater(distance2 - height2 - squared(surfels.radius_mm), floats(0.f));
+    Floats cost = height2 + DISTANCE_WEIGHT * distance2 + past_edge2, least = load(found.least[owner], all);
+    Mask better = live & (cost < least);
+    store(found.least[owner], better ? cost : least, all);
+    store(found.best[owner], better ? lane() + first : load(found.best[owner], all), all);
+  }
+  sync_lanes();
+}
+
+// For each wanted lane, the surfel near `around` whose plane best explains its point. Beside an edge that is often not
+// the nearest one. The lanes first list their runs together, so that the comparisons are one loop with no branch to miss.
+INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs point, Vecs around, float radius,
+                         Candidates& found) {
+  const Cells cells = *surfels.grid.cells;
+  const Mask all = first_lanes(LANES);
+  store(found.points[0], point.x, all), store(found.points[1], point.y, all), store(found.points[2], point.z, all);
+  for (int owner = 0; owner < LANES; ++owner)
+    store(found.least[owner], floats(INFINITY), all), store(found.best[owner], ints(NO_SURFEL), all);
+
+  Vec reach{radius, radius, radius};
+  Vec3<Ints> low = steps_of(cells, around - reach), high = steps_of(cells, around + reach);
+  Ints layer = on_edge ? ints(cell_count(cells) + 1) : ints(0);
+  int stretches = 0, ys = max_lanes(high.y - low.y), zs = max_lanes(high.z - low.z);
+  for (int z = 0; z <= zs; ++z)
+    for (int y = 0; y <= ys; ++y) {
+      Mask within = wanted & (low.y + y <= high.y) & (low.z + z <= high.z);
+      Ints row = (lesser(low.z + z, high.z) * cells.size[1] + lesser(low.y + y, high.y)) * cells.size[0] + layer;
+      Ints first = gather(surfels.grid.starts, row + low.x), last = gather(surfels.grid.starts, row + high.x + 1);
+      for (Mask more = within & (first < last); count_lanes(more); first += LANES, more = more & (first < last)) {
+        pack(found.first + stretches, first, more);
+        pack(found.count_and_owner + stretches, lesser(last - first, ints(LANES)) * LANES + lane(), more);
+        stretches += count_lanes(more);
+        if (stretches > MOST_STRETCHES) compare_stretches(surfels, stretches, found), stretches = 0;
+      }
     }
-    return false;
-  });
-  return min_lanes(least == min_lanes(least) ? best : ints(NO_SURFEL));
+  compare_stretches(surfels, stretches, found);
+
+  Ints best = ints(NO_SURFEL);
+  for (int owner = 0; owner < LANES; ++owner) {
+    Floats least = load(found.least[owner], all);
+    int surfel = min_lanes(least == min_lanes(least) ? load(found.best[owner], all) : ints(NO_SURFEL));
+    best = lane() == owner ? ints(surfel) : best;
+  }
+  return best;
 }

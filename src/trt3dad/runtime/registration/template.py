@@ -6,12 +6,14 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.geometry.grid import Cells, Grid, nearest_rows, split_columns, upload_points, with_w
 from trt3dad.runtime.registration.free_space import DepthMap, FreeSpace, Sight
 from trt3dad.runtime.registration.tuning import WARP_REACH
 from trt3dad.runtime.registration.weak_directions import weak_motions
 
 _MOST_NODES = 96
+_CELL_SURFELS = 51  # makes a cell as wide as a search, which then spans two by two rows
 _FIELD_CELLS = 60_000
 _FIELD_MARGIN = 0.15  # of the part's size
 
@@ -72,7 +74,7 @@ class SurfaceIndex:
         self.nodes = upload_points(
             device, _farthest_points(surface.landmarks(1024)[0], 0.4 * WARP_REACH * surface.size_mm)
         )
-        cells = Cells.for_surface(surface.surfels_mm, len(surface.surfels_mm), 40, surface.spacing_mm)
+        cells = Cells.for_surface(surface.surfels_mm, len(surface.surfels_mm), _CELL_SURFELS, surface.spacing_mm)
         margin_mm, faces_mm = _FIELD_MARGIN * surface.size_mm, surface.landmarks(3000)[0]
         box = Cells.over(faces_mm.min(axis=0) - margin_mm, faces_mm.max(axis=0) + margin_mm, 0.0, _FIELD_CELLS)
         layers = [(surface.surfels_mm, surface.normals), (with_w(surface.edges_mm, 0), with_w(surface.outwards, 0))]
@@ -106,10 +108,11 @@ class SurfaceIndex:
 
     def match(self, points: Buffer, poses: Buffer | None = None) -> Buffer:
         """Each point's surfel, under each pose. A point whose `w` is negative lies on an edge."""
-        matches = self.device.empty(len(points) * (1 if poses is None else len(poses)), np.int32)
+        tries = 1 if poses is None else len(poses)
+        matches = self.device.empty(tries * len(points), np.int32)
         self.device.launch(
             "match_surfels",
-            len(matches),
+            tries * groups_of(len(points), kernel_constant("MATCH_BATCH")),
             points=points,
             point_count=len(points),
             poses=poses,

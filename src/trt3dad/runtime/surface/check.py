@@ -1,32 +1,98 @@
 """Holds each patch of a part against the nearest patch of the good parts."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Device
+from trt3dad.runtime.devices import Buffer, Device, Rows
 from trt3dad.runtime.finding import Finding
-from trt3dad.runtime.part import Part
+from trt3dad.runtime.geometry.cloud import fit_planes, lowest_lots, sample_about
+from trt3dad.runtime.geometry.grid import Cells, Grid, with_w
+from trt3dad.runtime.part import ROUGHNESS_POINTS, Part
 from trt3dad.runtime.result import CheckScore
 from trt3dad.runtime.settings import SurfaceSettings
 from trt3dad.runtime.shape.template import Zone, inside_any
-from trt3dad.runtime.surface.features import Detail, Patches, describe_patches
+from trt3dad.runtime.surface.features import Roughness, describe_patches
 from trt3dad.runtime.surface.prototypes import Prototypes, spread_scores
 
-_ROUGHNESS_POINTS = 24
+_SAME_DENSITY = 1.2  # a ratio that the estimate of a scan's density stays within
 
 
-def patches_of(part: Part) -> Patches:
-    settings = part.settings.surface
-    grid = part.cloud.grid if settings.full_resolution else part.working(part.viewpoint)
-    if not settings.roughness:
-        return describe_patches(grid, settings)
-    neighbours = round(
-        _ROUGHNESS_POINTS * (part.sensor.spacing_mm / max(part.spacing_mm, 1e-9)) ** 2
-    )  # the same area at any density
-    neighbours = min(max(neighbours, _ROUGHNESS_POINTS // 2), 4 * _ROUGHNESS_POINTS, len(part.cloud))
-    return describe_patches(grid, settings, Detail(part.cloud.grid, neighbours, part.sensor.noise_mm))
+class Patches(NamedTuple):
+    centres_mm: Array
+    features: Buffer
+    distances: Buffer | None
+    """To the nearest prototype, if any were given."""
+
+
+def patches_of(part: Part, prototypes: Prototypes | None = None) -> Patches:
+    describe = _of_every_point if part.settings.surface.full_resolution else _of_working_cloud
+    centres_mm, features, distances = describe(part, prototypes)
+    return Patches(centres_mm, features[: len(centres_mm)], distances and distances[: len(centres_mm)])
+
+
+def _of_working_cloud(part: Part, prototypes: Prototypes | None) -> Patches:
+    """Of a one-sided scan, only what faces the sensor. It is in random order, so its first points are the centres."""
+    settings, points_mm = part.settings.surface, part.sample_mm
+    if settings.roughness:  # the working cloud is too sparse to show it
+        points_mm = with_w(points_mm, part.survey.planes(_roughness_neighbours(part))[0][:, 3])
+    if part.viewpoint:
+        points_mm = np.take(points_mm, part.facing_rows(part.viewpoint), axis=0)
+    _require_points(len(points_mm), settings)
+    spacing_mm = part.working_radius_mm * math.sqrt(math.pi)
+    features, distances = part.device.replay(
+        _describe,
+        points=Rows(points_mm),
+        cells=Cells.for_surface(points_mm, len(points_mm), settings.scales[-1], spacing_mm).packed,
+        settings=settings,
+        noise_mm=part.sensor.noise_mm,
+        prototypes=prototypes,
+    )
+    return Patches(points_mm[: settings.centres], features, distances)
+
+
+def _describe(
+    device: Device,
+    points: Buffer,
+    cells: Buffer,
+    settings: SurfaceSettings,
+    noise_mm: float,
+    prototypes: Prototypes | None,
+) -> tuple[Buffer, Buffer | None]:
+    grid, centres = Grid.sort(device, points, cells), points[: settings.centres].using(points.used)
+    features = describe_patches(
+        grid, centres, settings, Roughness(grid.points, noise_mm) if settings.roughness else None
+    )
+    return features, prototypes.search(features) if prototypes else None
+
+
+def _of_every_point(part: Part, prototypes: Prototypes | None) -> Patches:
+    device, grid, settings, roughness = part.device, part.cloud.grid, part.settings.surface, None
+    _require_points(len(grid), settings)
+    spare = settings.centres + settings.centres // 8 + 32
+    centres_mm = lowest_lots(device.download(sample_about(device, grid.points, spare)), settings.centres)
+    if settings.roughness:
+        k = _roughness_neighbours(part)
+        roughness = Roughness(fit_planes(grid, grid.neighbours(grid.points, [k]), k)[0], part.sensor.noise_mm)
+    features = describe_patches(grid, device.upload(centres_mm), settings, roughness)
+    return Patches(centres_mm, features, prototypes.search(features) if prototypes else None)
+
+
+def _roughness_neighbours(part: Part) -> int:
+    """The same area at any density."""
+    density = (part.sensor.spacing_mm / max(part.spacing_mm, 1e-9)) ** 2
+    share = 1.0 if 1 / _SAME_DENSITY < density < _SAME_DENSITY else min(max(density, 0.5), 4.0)
+    return min(round(share * ROUGHNESS_POINTS), len(part.cloud))
+
+
+def _require_points(count: int, settings: SurfaceSettings) -> None:
+    needed = max(settings.scales[-1], settings.normal_neighbours, settings.pool)
+    if count < needed:
+        raise ScanError(f"only {count} points are left to describe the surface, which takes at least {needed}")
 
 
 def ranked_distance(distances: Array, settings: SurfaceSettings) -> float:
@@ -40,20 +106,21 @@ class SurfaceCheck:
 
     def __call__(self, part: Part, zones: Sequence[Zone] = ()) -> Finding:
         """Patches that reach into a zone are left to that zone's own limits."""
-        patches = patches_of(part)
-        with self._device.stage("prototypes"):
-            distances = self._prototypes.distances(patches.features)
+        with self._device.stage("surface"):
+            centres_mm, _, found = patches_of(part, self._prototypes)
+            assert found is not None
+            distances = self._device.download(found)
         if zones:
             settings = part.settings.surface
             reach_mm = part.working_radius_mm * (settings.pool**0.5 + settings.scales[-1] ** 0.5)
-            distances = np.where(inside_any(zones, patches.centres_mm, reach_mm), 0, distances)
+            distances = np.where(inside_any(zones, centres_mm, reach_mm), 0, distances)
         worst, score = distances.argmax(), ranked_distance(distances, part.settings.surface)
-        x, y, z = patches.centres_mm[worst, :3] + part.cloud.origin_mm
+        x, y, z = centres_mm[worst, :3] + part.cloud.origin_mm
         return Finding(
             CheckScore(score=score, limit=self._limit),
             {"surface": score},
             f"the surface near ({x:.1f}, {y:.1f}, {z:.1f}) mm is unlike the good parts'",
             point_scores=lambda: spread_scores(
-                self._device, patches.centres_mm, distances.clip(max=score) / self._limit, part.cloud.grid.points
+                self._device, centres_mm, distances.clip(max=score) / self._limit, part.cloud.grid.points
             ),
         )

@@ -20,19 +20,22 @@ class Prototypes:
 
     def distances(self, features: Buffer) -> Array:
         """From each feature to its nearest prototype."""
+        return self._device.download(self.search(features))
+
+    def search(self, features: Buffer) -> Buffer:
         device, (count, width) = self._device, features.shape
         distances, groups = device.empty(count), groups_of(count, _FEATURES_PER_GROUP)
         device.launch(
             "nearest_prototype",
             groups,
             features=features,
-            count=count,
+            feature_count=features.count,
             width=width,
             panels=self._panels,
             prototypes=len(self._panels) * _PANEL,
             distances=distances,
         )
-        return device.download(distances)
+        return distances
 
 
 def spread_scores(device: Device, centres_mm: Array, scores: Array, points: Buffer) -> Buffer:

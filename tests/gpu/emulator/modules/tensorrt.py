@@ -19,10 +19,10 @@ class Logger:
 
 
 class Runtime:
-    """The engine and its execution context too."""
+    """The engine too."""
 
     def __init__(self, logger):
-        self.addresses = {}
+        pass
 
     def deserialize_cuda_engine(self, plan):
         options = onnxruntime.SessionOptions()
@@ -31,7 +31,13 @@ class Runtime:
         return self
 
     def create_execution_context(self):
-        return self
+        return Context(self.session)
+
+
+class Context:
+    def __init__(self, session):
+        self.session, self.addresses = session, {}
+        self.work = ctypes.CFUNCTYPE(None)(self.run)
 
     def set_input_shape(self, name, shape):
         self.shape = shape
@@ -42,10 +48,11 @@ class Runtime:
         return address % 256 == 0
 
     def execute_async_v3(self, stream):
-        if not ctypes.CDLL("libcuda.so.1").emulator_catch_up(ctypes.c_void_p(stream)):
-            return False
+        ctypes.CDLL("libcuda.so.1").emulator_enqueue(ctypes.c_void_p(stream), self.work)
+        return True
+
+    def run(self):
         images = np.empty(self.shape, np.float32)
         ctypes.memmove(images.ctypes.data, self.addresses["images"], images.nbytes)
         (embeddings,) = self.session.run(None, {"images": images})
         ctypes.memmove(self.addresses["embeddings"], embeddings.ctypes.data, embeddings.nbytes)
-        return True

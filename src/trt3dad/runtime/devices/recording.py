@@ -1,0 +1,165 @@
+"""Records a stage's launches once, and replays them on new data: one CUDA graph, or one native call on the CPU.
+
+A recording fixes every address and number, so what changes from scan to scan must lie in buffers, and a buffer whose
+length changes has room to spare and a count on the device.
+"""
+
+import math
+import struct
+import weakref
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices.memory import PADDING_BYTES, Block, Buffer, Lease, MemoryPool
+
+if TYPE_CHECKING:
+    from trt3dad.runtime.devices.base import Device
+
+CLEAR, CLEARED = "clear", struct.Struct("PN")  # the step that is no kernel, and its address and bytes
+_MOST_BYTES = 256 << 20  # in all recordings together
+_ALIGNMENT = 16
+_INT, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
+_Outputs = TypeVar("_Outputs")
+
+
+class Step(NamedTuple):
+    kernel: str
+    items: int
+    arguments: bytes
+
+
+class Rows(NamedTuple):
+    """An input whose length changes from call to call."""
+
+    of: Array | Buffer
+
+
+def room_for(rows: int) -> int:
+    """Up to a quarter more, so that scans of about one size share a recording."""
+    step = 1 << max(rows.bit_length() - 3, 6)
+    return (rows // step + 1) * step
+
+
+class _Inputs:
+    """Where a work finds its inputs. All that comes from the host lies in one block, and so is one upload."""
+
+    def __init__(self, device: "Device", inputs: dict[str, Any]) -> None:
+        places: dict[str, tuple[int, tuple[int, ...], np.dtype[Any]]] = {}
+        end = 0
+        for name, value in inputs.items():
+            if isinstance(value, Rows):
+                places[f"{name} rows"], end = (end, (1,), _INT), end + _ALIGNMENT
+            if isinstance(array := value.of if isinstance(value, Rows) else value, np.ndarray):
+                places[name] = end, _shape(value), array.dtype
+                end += -(-math.prod(_shape(value)) * array.itemsize // _ALIGNMENT) * _ALIGNMENT
+        host, self._block = np.zeros(end, np.uint8), device.empty(end, _BYTE)
+        self._host, self._device = host, device
+        self._arrays = {name: np.ndarray(shape, dtype, host, first) for name, (first, shape, dtype) in places.items()}
+        buffers = {
+            name: Buffer(self._block.address + first, shape, dtype, self._block.lease)
+            for name, (first, shape, dtype) in places.items()
+        }
+        self.given = {name: buffers.get(name, value) for name, value in inputs.items()}
+        for name, value in inputs.items():
+            if isinstance(value, Rows):
+                buffer = buffers[name] if name in buffers else device.empty(_shape(value), value.of.dtype)
+                self.given[name] = buffer.using(buffers[f"{name} rows"])
+
+    def send(self, inputs: dict[str, Any]) -> None:
+        for name, value in inputs.items():
+            if isinstance(value, np.ndarray):
+                self._arrays[name][...] = value
+            elif isinstance(value, Rows):
+                self._arrays[f"{name} rows"][0] = len(value.of)
+                if isinstance(value.of, Buffer):
+                    self._device.copy(value.of, self.given[name])
+                else:
+                    self._arrays[name][: len(value.of)] = value.of
+        self._device.write(self._block, self._host)
+
+
+class _Memory:
+    """Blocks of the device's pool that a recording keeps to itself."""
+
+    def __init__(self, pool: MemoryPool) -> None:
+        self._pool, self._leases, self.nbytes = pool, list[Lease](), 0
+
+    def allocate(self, nbytes: int) -> Block:
+        self._leases.append(self._pool.lease(nbytes - PADDING_BYTES))
+        self.nbytes += nbytes
+        return self._leases[-1].block
+
+
+class _Loan:
+    """Lives as long as any output of one replay does."""
+
+    def __init__(self, memory: _Memory) -> None:
+        self._memory = memory
+
+    def of(self, outputs: Any) -> Any:
+        if isinstance(outputs, Buffer):
+            lease = Lease(outputs.lease.block, [], keeps=self)
+            return Buffer(outputs.address, outputs.shape, outputs.dtype, lease, self.of(outputs.used))
+        if isinstance(outputs, dict):
+            return {key: self.of(each) for key, each in outputs.items()}
+        if isinstance(outputs, tuple):
+            return getattr(outputs, "_make", tuple)([self.of(each) for each in outputs])
+        return outputs
+
+
+class _Recording:
+    def __init__(self, device: "Device", work: Callable[..., Any], inputs: dict[str, Any]) -> None:
+        self.memory = _Memory(device.memory)
+        with device.recording(MemoryPool(self.memory.allocate)) as steps:
+            self._inputs = _Inputs(device, inputs)
+            self._outputs = work(device, **self._inputs.given)
+        self._run = device.joined(steps)
+        self.loan: Callable[[], _Loan | None] = lambda: None
+
+    def replay(self, inputs: dict[str, Any]) -> Any:
+        self._inputs.send(inputs)
+        self._run()
+        self.loan = weakref.ref(loan := _Loan(self.memory))
+        return loan.of(self._outputs)
+
+
+class Recordings:
+    """A device's recordings, of which the ones longest unused give way."""
+
+    def __init__(self, device: "Device") -> None:
+        self._device = device
+        self._kept: dict[Hashable, _Recording] = {}
+
+    def replay(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
+        key = (work, *inputs, *map(_likeness, inputs.values()))
+        recording = self._kept.get(key)
+        # A replay would overwrite the last one's outputs, which calibration, for one, still holds.
+        if not self._device.records or (recording and recording.loan()):
+            plain = _Inputs(self._device, inputs)
+            plain.send(inputs)
+            return work(self._device, **plain.given)
+        if recording:
+            self._kept[key] = self._kept.pop(key)
+        else:
+            self._kept[key] = recording = _Recording(self._device, work, inputs)
+            while sum(each.memory.nbytes for each in self._kept.values()) > _MOST_BYTES:
+                del self._kept[next(iter(self._kept))]
+        outputs: _Outputs = recording.replay(inputs)
+        return outputs
+
+    def forget(self) -> None:
+        self._kept.clear()
+
+
+def _shape(value: Array | Rows) -> tuple[int, ...]:
+    return (room_for(len(value.of)), *value.of.shape[1:]) if isinstance(value, Rows) else value.shape
+
+
+def _likeness(value: Any) -> Hashable:
+    """Equal for two inputs that one recording can take."""
+    if isinstance(value, Rows):
+        return isinstance(value.of, Buffer), _shape(value), value.of.dtype
+    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else value

@@ -115,7 +115,8 @@ def _matched(survey: Survey, spec: Spec, earlier: Drawing | None) -> dict[int, s
                 raise SpecError("part has no kind or at_mm; give this feature another name", key)
             row = _PART_ROW
         elif entry.at_mm:
-            row = _row_at(survey, name, entry)
+            kind = entry.kind or (earlier.feature(name).kind if earlier and name in earlier.callouts else None)
+            row = _row_at(survey, name, entry.model_copy(update={"kind": kind}))
         elif earlier and name in earlier.callouts:
             row = earlier.callouts[name].row
         else:

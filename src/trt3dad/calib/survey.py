@@ -12,9 +12,10 @@ from trt3dad.calib.plan import face_frame, planar_move, squared_up, top_view
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.geometry.frames import apply, frame_along, principal_frame, transform
+from trt3dad.runtime.measure.datum import Datum
 from trt3dad.runtime.measure.drawing import Survey
 from trt3dad.runtime.measure.features import Body, Feature
-from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen, agreed_means
+from trt3dad.runtime.measure.gauge import Gauge, Reading, Specimen, X, Y, agreed_means
 from trt3dad.runtime.measure.top_view import TopView
 
 _MOST_DRAWN = 8  # scans in the top view: with more, stray points would close its holes
@@ -99,7 +100,10 @@ def survey_part(scans: GoodScans, T_plan_template: Array, has_face: bool, known:
     scans = scans.moved(T_plan_template)
     features = [] if known is None else scans.features(known)
     body = scans.body(features)[0] if has_face else no_body()
-    good_mm = np.array([reading.values_mm for reading in scans.read(features, body)])
+    readings, datum = scans.read(features, body), Datum(features, body, scans.pixel_mm)
+    posed_mm, good_mm = np.array([each.values_mm for each in readings]), np.array(list(map(datum, readings)))
+    spreads_mm = [np.nansum(each[:, :-1, [X, Y]].var(axis=0)) ** 0.5 for each in (posed_mm, good_mm)]
+    has_datum = bool(spreads_mm[1] < 1.5 * spreads_mm[0] + scans.pixel_mm / 10)
     return Survey(
         template=0,
         T_plan_template=T_plan_template,
@@ -110,7 +114,8 @@ def survey_part(scans: GoodScans, T_plan_template: Array, has_face: bool, known:
         noise_mm=scans.noise_mm,
         features=features,
         body=body,
-        good_mm=good_mm,
+        has_datum=has_datum,
+        good_mm=good_mm if has_datum else posed_mm,
         drawn_mm=np.full(good_mm.shape[1:], np.nan),
     )
 

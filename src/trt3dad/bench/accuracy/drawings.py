@@ -134,7 +134,7 @@ class Bench:
         for feature in self._features("hole", "pin"):
             numbers = stated("position", 0.0) if feature.kind == "hole" else stated("height", feature.height_mm)
             features[self._names[feature.name]] = {"at_mm": self._place_mm(feature).tolist(), **numbers}
-        reach_mm = np.array([0.6 * _SERIAL_MM, 0.6 * _SERIAL_MM, 2.0])
+        reach_mm = np.array([0.6 * _SERIAL_MM, 0.6 * _SERIAL_MM, 5.0])
         whole = {"box_mm": [-1e3] * 3 + [1e3] * 3, "defect_depth_mm": TOLERANCES_MM["dent"]}
         box_mm = [*self._place_mm(serial) - reach_mm, *self._place_mm(serial) + reach_mm]
         return spec_from({"features": features, "zones": {"serial": {"box_mm": box_mm, "ignore": True}, "all": whole}})

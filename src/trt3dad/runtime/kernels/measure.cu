@@ -114,34 +114,44 @@ ITEM_KERNEL find_edges_in_cloud(int count, const float* calipers, PlanCloud plan
     const float* caliper = calipers + i * CALIPER_COLUMNS;
     Vec start = xyz(caliper), out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f};
     float spacing = plan.spacing_mm, cut = caliper[CALIPER_CUT], depth = start.z - cut;
-    float reach = lesser(caliper[CALIPER_REACH] + 2 * spacing, spacing * (BINS / 2 - 1));
-    auto visit_strip = [&](float middle, float length, auto visit) {
-      visit_near(plan, start + out * middle, length + lesser(depth, 4 * spacing) + spacing, [&](Vec point) {
-        float at = dot(point - start, out);
-        if (point.z > cut && magnitude(cross(out, point - start).z) < spacing && magnitude(at - middle) < length)
-          visit(point, at);
+    float reach = lesser(caliper[CALIPER_REACH] + 4 * spacing, spacing * (BINS / 2 - 1));
+    auto visit_strip = [&](float middle, float length, float level, float thickness, auto visit) {
+      Vec centre = vec3(start.x, start.y, level) + out * middle;
+      visit_near(plan, centre, sqrtf(squared(length) + squared(thickness) + squared(spacing)), [&](Vec point) {
+        float at = dot(point - start, out), aside = cross(out, point - start).z;
+        if (point.z > cut && magnitude(aside) < spacing && magnitude(at - middle) < length) visit(point, at, aside);
       });
     };
 
-    uint64_t filled = 0;
-    visit_strip(0.f, reach, [&](Vec, float at) { filled |= 1ull << (int)(at / spacing + BINS / 2); });
-    int end = -1;  // the last bin before four empty ones, nearest to the drawing's edge
-    for (int bin = 0; bin < BINS / 2 + reach / spacing - 4; ++bin)
-      if ((filled >> bin & 31) == 1 && magnitude(bin - BINS / 2) < magnitude(end - BINS / 2)) end = bin;
+    // The material ends at a bin with four empty ones after it. That is usually near, so a short strip is tried first.
+    int end = -1;
+    float top = cut;
+    for (int wide = 0; wide < 2 && end < 0; ++wide) {
+      float middle = wide ? 0.f : 2 * spacing, length = wide ? reach : 5 * spacing;
+      uint64_t filled = 0;
+      visit_strip(middle, length, start.z, wide ? depth : spacing, [&](Vec point, float at, float) {
+        filled |= 1ull << (int)(at / spacing + BINS / 2), top = greater(top, point.z);
+      });
+      for (int bin = 0; bin < BINS / 2 + (middle + length) / spacing - 4.5f; ++bin)
+        if ((filled >> bin & 31) == 1 && magnitude(bin - BINS / 2) < magnitude(end - BINS / 2)) end = bin;
+    }
     edges[i] = NO_EDGE;
     if (end < 0) return;
 
-    float near = (end - BINS / 2 + .5f) * spacing, edge = -INFINITY, top = cut;
-    Vec last = start, wall = {0.f, 0.f, 0.f};
-    visit_strip(near - spacing, 2 * spacing, [&](Vec point, float at) {
+    float level = lesser(top, start.z + depth) - spacing, edge = -INFINITY;
+    Vec last = xyz(NO_EDGE), wall = {0.f, 0.f, 0.f};
+    top = cut;
+    visit_strip((end - BINS / 2) * spacing, 1.5f * spacing, level, 2 * spacing, [&](Vec point, float at, float) {
       top = greater(top, point.z);
       if (at > edge) edge = at, last = point;
     });
+    if (edge == -INFINITY) return;
     float gaps[LINES], walls = 0.f, gap = 0.f, radius = caliper[CALIPER_RADIUS];
     for (float& each : gaps) each = 2 * spacing;
-    visit_strip(edge - 2 * spacing, 4 * spacing, [&](Vec point, float at) {
-      float aside = cross(out, point - start).z, sag = radius != 0.f ? squared(aside) / (2 * radius) : 0.f;
-      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2) wall = wall + point + out * sag, walls += 1.f;
+    visit_strip(edge - 2 * spacing, 2.5f * spacing, top - spacing, 2 * spacing, [&](Vec point, float at, float aside) {
+      float sag = radius != 0.f ? squared(aside) / (2 * radius) : 0.f;
+      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2)
+        wall = wall + point + out * sag, walls += 1.f;
       for (int line = 0; line < LINES; ++line) {
         float before = edge - (.5f + .53f * (line + i % 8 / 8.f)) * spacing - at;
         if (before > 0.f) gaps[line] = lesser(gaps[line], before);
@@ -233,7 +243,8 @@ ITEM_KERNEL probe_cloud(int count, const Point* probes, const float* fits, int f
     };
     for (float reach = plan.spacing_mm; outermost == -INFINITY && reach < 2 * magnitude(probes[i].w); reach *= 2)
       visit_column(0.f, reach, [&](float rise) { outermost = greater(outermost, rise); });
-    if (outermost > -INFINITY) visit_column(outermost, plan.spacing_mm, [&](float rise) { sum += rise, points += 1.f; });
+    if (outermost > -INFINITY)
+      visit_column(outermost, plan.spacing_mm, [&](float rise) { sum += rise, points += 1.f; });
     rises[i] = points > 0.f ? up * sum / points : NAN;
   });
 }

@@ -1,5 +1,6 @@
 """Holds a scan's measurements to the drawing, and says in words what is wrong."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from trt3dad.runtime.devices import Device
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.framing import has_straight_rays
 from trt3dad.runtime.geometry.frames import apply
+from trt3dad.runtime.measure.datum import Datum
 from trt3dad.runtime.measure.drawing import COLUMNS, Drawing, Limit, in_plan, is_ignored
 from trt3dad.runtime.measure.gauge import Gauge, Specimen
 from trt3dad.runtime.measure.spec import PART, DimensionName
@@ -61,6 +63,7 @@ class DrawingCheck:
         face = survey.body.face.copy()
         face[is_ignored(survey, drawing.zones, face), 3] = 0
         self._gauge = Gauge(device, survey.features, replace(survey.body, face=face), survey.pixel_mm)
+        self._datum = Datum(survey.features, survey.body, survey.pixel_mm) if survey.has_datum else None
         callouts = drawing.callouts.items()
         self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
         self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
@@ -70,7 +73,8 @@ class DrawingCheck:
         if specimen.sight is not None and specimen.sight[2] < _FROM_ABOVE:
             return self.unseen(shape)
         reading, callouts = self._gauge(specimen), self._drawing.callouts
-        rows, missing = reading.values_mm.tolist(), [*reading.missing.tolist(), False]
+        reading_mm = self._datum(reading) if self._datum else reading.values_mm
+        rows, missing = reading_mm.tolist(), [*reading.missing.tolist(), False]
         measurements, unmeasured, worst = {}, [], 0.0
         faults = [
             _Fault(name, None, _NO_VALUE_RATIO, f"{name} missing") for name in callouts if missing[callouts[name].row]
@@ -87,7 +91,7 @@ class DrawingCheck:
                 faults.append(_Fault(name, key, ratio, _words(name, key, error_mm, limit.tolerance_mm)))
             else:
                 worst = max(worst, ratio)
-        finding = _scored(replace(shape, measurements=measurements, reading_mm=reading.values_mm), worst)
+        finding = _scored(replace(shape, measurements=measurements, reading_mm=reading_mm), worst)
         if faults:
             T_scan_plan = np.linalg.inv(specimen.T_plan_part)
             T_scan_plan[:3, 3] += part.cloud.origin_mm
@@ -108,8 +112,9 @@ class DrawingCheck:
         for name in dict.fromkeys(fault.name for fault in faults if fault.name != PART):
             feature, words = self._drawing.feature(name), next(each.words for each in faults if each.name == name)
             centre_mm = apply(T_scan_plan, np.array([feature.x_mm, feature.y_mm, feature.top_mm])).tolist()
-            reach_mm = math.hypot(feature.length_mm, feature.top_mm - feature.foot_mm)
-            own = [defect for defect in others if math.dist(defect.center_mm, centre_mm) < reach_mm]
+            places_mm = apply(np.linalg.inv(T_scan_plan), np.reshape([each.center_mm for each in others], (-1, 3)))
+            near = np.abs(places_mm[:, 0] + 1j * places_mm[:, 1] - feature.centre) < 0.75 * feature.length_mm
+            own = list(itertools.compress(others, near))
             others = [defect for defect in others if defect not in own]
             filled = feature.kind != "pin" and words.endswith("missing")
             area_mm2 = math.pi / 4 * feature.length_mm * feature.width_mm

@@ -38,6 +38,8 @@ class Survey:
     noise_mm: float
     features: list[Feature]
     body: Body
+    has_datum: bool
+    """False where the outline holds positions worse than the pose does, as when it is the edge of the view."""
     good_mm: Array
     """The good parts' readings."""
     drawn_mm: Array

@@ -1,5 +1,6 @@
 """Few-shot 3D inspection: `calibrate` on a few good scans, then judge with a `Detector`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,9 @@ __all__ = [
     "read_scan",
     "reset_limits",
 ]
+
+# Both report to their makers by default, and read these once, when they load.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Imported on first use, so that the command line starts without numpy.
 _MODULES = {

@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each message names the cause and the remedy."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,10 @@ class Trt3dadError(Exception):
 
 class ScanError(Trt3dadError):
     """One scan cannot be read or judged. It becomes an `invalid` result, and the other scans go on."""
+
+
+class BackgroundError(ScanError):
+    """A scan does not show the background that was taught, so parts cannot be told from it."""
 
 
 class BankError(Trt3dadError):
@@ -35,6 +40,20 @@ class EngineError(Trt3dadError):
 
 class DeviceError(Trt3dadError):
     """The device that was asked for cannot be used."""
+
+
+@contextmanager
+def confined_to_scan() -> Iterator[None]:
+    """Makes whatever one scan sets off that scan's fault, so that the others are still judged."""
+    try:
+        yield
+    except Trt3dadError:
+        raise
+    except MemoryError as error:
+        raise ScanError("there is not enough memory for it; crop or subsample it") from error
+    except Exception as error:
+        logging.getLogger(__name__).exception("a scan could not be judged")
+        raise ScanError(f"trt3dad failed on it ({type(error).__name__}: {error}); please report this") from error
 
 
 @contextmanager

@@ -49,12 +49,14 @@ def stand_in(monkeypatch):
     """Replaces the inspection, for tests of the plumbing that need thousands of verdicts or a stalled one."""
     from trt3dad.runtime.detector import Detector
 
-    control = SimpleNamespace(before=lambda scan: None, reason="")
+    control = SimpleNamespace(before=lambda scan: None, reason="", fields={})
 
     def inspect(self, scan, *, source="", maps=False):
         control.before(scan)
         checks, scores = {"shape": CheckScore(score=0.5, limit=1)}, np.zeros(len(scan), np.float32) if maps else None
-        return Result(verdict="pass", reason=control.reason, score=0.5, checks=checks, point_scores=scores)
+        return Result(
+            verdict="pass", reason=control.reason, score=0.5, checks=checks, point_scores=scores, **control.fields
+        )
 
     monkeypatch.setattr(Detector, "inspect", inspect)
     return control

@@ -1,5 +1,6 @@
 """Stations on threads and in processes, and a camera whose faults a test chooses."""
 
+import itertools
 import json
 import os
 import queue
@@ -12,8 +13,10 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 
 from trt3dad.io.scans import encode_scan
+from trt3dad.runtime.scan import DepthFrame
 from trt3dad.serve.service import open_service
 from trt3dad.serve.settings import station_settings
 from trt3dad.serve.sources import Source
@@ -101,14 +104,21 @@ def serving(*arguments, under=()):
             process.kill()
 
 
+def afresh(frame, number):
+    """No sensor measures the same twice: the frame with a count of noise in its first row."""
+    depth = frame.depth.copy()
+    depth[0, :32] += (depth[0, :32] > 0) & (number >> np.arange(32) & 1).astype(bool)
+    return DepthFrame(depth, frame.camera)
+
+
 class FakeCamera:
-    """Shows one frame over and over, until told to block or to vanish."""
+    """Shows one scene, until told to block, to freeze or to vanish."""
 
     def __init__(self, frame, period_s=0.02):
         self.frame, self.state, self.opens = frame, "working", 0
         self.released = threading.Event()
         self.source = Source("camera", self._frames, parts_move=False)
-        self._period_s = period_s
+        self._period_s, self._numbers = period_s, itertools.count()
 
     def _frames(self):
         self.opens += 1
@@ -119,7 +129,9 @@ class FakeCamera:
                 if self.state in ("gone", "stop hangs"):
                     raise RuntimeError("No device connected")
                 time.sleep(self._period_s)
-                yield self.frame
+                if self.state != "frozen":
+                    self._last = afresh(self.frame, next(self._numbers))
+                yield self._last
         finally:
             if self.state == "stop hangs":
                 self.released.wait()

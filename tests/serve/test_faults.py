@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.serve.harness import PATIENCE_S, FakeCamera, running, serving, until, upload
+from tests.serve.harness import PATIENCE_S, FakeCamera, afresh, running, serving, until, upload
 from trt3dad.io.scans import encode_scan
 from trt3dad.runtime.detector import Detector
 from trt3dad.serve import feed
@@ -79,7 +79,7 @@ def test_stale_frames_are_dropped_and_counted(bank, frames, stand_in):
     stand_in.before = lambda scan: released.wait()
 
     def burst():
-        yield from [frames.good] * 50
+        yield from (afresh(frames.good, number) for number in range(50))
         released.set()
 
     with running([bank], Source("camera", burst, parts_move=False), once=True) as served:
@@ -97,7 +97,7 @@ def test_parts_that_come_too_fast_are_invalid_not_lost(line, bank, stand_in):
         yield from (shot.frame for shot in line.belt(25, step_mm=45, stock=1))
         released.set()
 
-    with running([bank], Source("belt", belt), once=True, camera_timeout_s=PATIENCE_S) as served:
+    with running([bank], Source("belt", belt, played=True), once=True, camera_timeout_s=PATIENCE_S) as served:
         served.thread.join()
     assert [record.part for record in served.records] == list(range(1, 26))
     assert 0 < sum(r.verdict == "invalid" for r in served.records) == served.station.health.dropped["parts"]
@@ -171,10 +171,12 @@ def test_kill_9_and_then_sigterm_lose_no_verdict(bank, scans, tmp_path):
             served.process.send_signal(signal_number)
             results += map(json.loads, served.process.stdout)
             assert served.process.wait(PATIENCE_S) == (0 if signal_number == signal.SIGTERM else -signal.SIGKILL)
-        assert [result["verdict"] for result in results] == [("pass", "reject")[n % 2] for n in range(len(results))]
+        assert [r["verdict"] for r in results] == [("pass", "reject")[int(r["source"][-8:-4]) % 2] for r in results]
         assert len(results) < 1000
         announced += [result["id"] for result in results]
     assert announced == sorted(set(announced))
     assert set(announced) <= {record.id for record in read_records(tmp_path)}
+    recorded = [record.source for record in read_records(tmp_path)]
+    assert recorded == sorted(map(str, scans.iterdir()))[: len(recorded)]
     with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

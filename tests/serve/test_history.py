@@ -17,7 +17,7 @@ from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import decode_scan
 from trt3dad.runtime.result import Defect, Measurement
 from trt3dad.runtime.scan import PointCloud
-from trt3dad.serve.archive import Selection, judged_sources, read_records, read_scan_bytes, search, write_csv
+from trt3dad.serve.archive import Selection, judged_files, read_records, read_scan_bytes, search, write_csv
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder
 from trt3dad.serve.records import Judged, Record
@@ -131,7 +131,7 @@ def test_a_history_of_the_first_release_opens_whole(tmp_path):
     def contents():
         rows = csv.DictReader(history_command("export", "--history", tmp_path))
         assert [{name: row[name] for name in expected[0]} for row in rows] == expected
-        assert judged_sources(tmp_path).keys() == {row["source"] for row in expected}
+        assert {source for source, _, _ in judged_files(tmp_path)} == {row["source"] for row in expected}
         return read_scan_bytes(tmp_path, ids[0])
 
     npz = contents()

@@ -1,46 +1,16 @@
-"""A pymodbus client as the PLC. Addresses and bits are spelled out as docs/integration.md gives them."""
+"""The handshake and the registers, as a PLC sees them."""
 
-from contextlib import contextmanager
+import shutil
+import threading
 
 import pytest
 
-from tests.serve.harness import FakeCamera, free_port, running, until
+from tests.serve.harness import FakeCamera, until
+from tests.serve.plc import BUSY, FAIL, FAULT, INVALID, OVERRUN, PASS, READY, VALID, wired
 from trt3dad.errors import Trt3dadError
+from trt3dad.io.scans import encode_scan
+from trt3dad.serve.archive import read_records
 from trt3dad.serve.sources import Source
-
-client = pytest.importorskip("pymodbus.client")
-READY, BUSY, VALID, PASS, FAIL, INVALID, FAULT, OVERRUN, TRIGGER_SEEN = (1 << bit for bit in range(9))
-
-
-class Plc:
-    def __init__(self, modbus):
-        self.modbus = modbus
-
-    def read(self):
-        return self.modbus.read_input_registers(100, count=20).registers
-
-    def wait(self, bit, is_set=True):
-        return until(lambda: bool((registers := self.read())[0] & bit) == is_set and registers)
-
-    def trigger(self, part):
-        self.modbus.write_registers(0, [1, part])
-        self.wait(TRIGGER_SEEN)
-        self.modbus.write_register(0, 0)
-        return self.wait(VALID)
-
-    def acknowledge(self):
-        self.modbus.write_register(0, 2)
-        cleared = self.wait(VALID, False)
-        self.modbus.write_register(0, 0)
-        return cleared
-
-
-@contextmanager
-def wired(banks, source, **options):
-    port = free_port()
-    modbus = client.ModbusTcpClient("127.0.0.1", port=port, timeout=30)
-    with running(banks, source, modbus={"port": port}, **options) as served, modbus:
-        yield served, Plc(modbus)
 
 
 def test_the_whole_handshake(bank, other_bank, frames):
@@ -105,3 +75,76 @@ def test_results_wait_in_order_and_an_overrun_shows(bank, frames, stand_in):
 def test_a_verdict_a_frame_is_not_sent_to_a_plc(bank, frames):
     with pytest.raises(Trt3dadError, match="--mode trigger"), wired([bank], FakeCamera(frames.good).source):
         pass
+
+
+@pytest.mark.parametrize("next_id", [7, 8])
+@pytest.mark.parametrize("trigger_left_set", [False, True])
+def test_a_rebooted_plc_never_gets_the_pass_that_it_left(bank, frames, next_id, trigger_left_set):
+    camera = FakeCamera(frames.good)
+    with wired([bank], camera.source, mode="trigger") as (served, plc):
+        plc.wait(READY)
+        plc.modbus.write_registers(0, [1, 7])
+        plc.modbus.write_register(0, int(trigger_left_set))
+        plc.wait(PASS)
+        plc.reboot()
+        camera.frame, seen = frames.dented, served.station.feed.frames_read
+        until(lambda: served.station.feed.frames_read > seen + 1)
+        plc.wait(READY)
+        result = plc.trigger(next_id)
+        assert (result[0] & (PASS | FAIL | OVERRUN), result[3:6]) == (FAIL | OVERRUN, [1, next_id, 2])
+        assert plc.acknowledge()[0] == READY
+
+
+def test_a_trigger_whose_answer_is_still_to_come_gives_way_to_the_next(bank, frames, stand_in):
+    released = threading.Event()
+    stand_in.before = lambda scan: released.wait()
+    with wired([bank], FakeCamera(frames.good).source, mode="trigger") as (_, plc):
+        plc.wait(READY)
+        plc.modbus.write_registers(0, [1, 7])
+        plc.modbus.write_register(0, 0)
+        plc.wait(BUSY)
+        assert plc.trigger(8, then=released.set)[4] == 8
+
+
+def test_without_triggers_a_pass_does_not_outlast_the_plc(bank, frames, tmp_path):
+    with wired([bank], None, name=str(tmp_path)) as (_, plc):
+        plc.wait(READY)
+        (tmp_path / "a.npz").write_bytes(encode_scan(frames.good))
+        plc.wait(PASS)
+        plc.reboot()
+        assert plc.read()[0] == READY | VALID | INVALID
+
+
+def test_refused_triggers_reach_the_history(bank, frames, tmp_path):
+    history, other = {"folder": tmp_path}, shutil.copy(bank, tmp_path / "b.bank")
+    with wired([bank, other], FakeCamera(frames.good).source, mode="trigger", history=history) as (_, plc):
+        plc.wait(READY)
+        plc.modbus.write_registers(0, [1, 5, 2])  # together with a changeover
+        assert plc.wait(VALID)[4:6] == [5, 4]
+    with wired([other], None, history=history) as (served, plc):
+        assert plc.trigger(6)[4:6] == [6, 4]
+        assert served.http.post("/v1/trigger", json={"part": 7}).status_code == 409
+    assert [(r.part, r.verdict) for r in read_records(tmp_path)] == [(5, "invalid"), (6, "invalid"), (7, "invalid")]
+
+
+def test_measurements_and_coverage_follow_the_older_registers(bank, frames, stand_in):
+    values_mm = {"part.length": 120.004, "hole_1.position": 0.0, "pin_1.height": None, "pin_2.height": -0.25}
+    stand_in.fields = {
+        "coverage": 0.9712,
+        "measurements": {
+            name: {"value_mm": value_mm, "nominal_mm": round(value_mm or 0), "tolerance_mm": 0.3}
+            for name, value_mm in values_mm.items()
+        },
+    }
+
+    def further(plc):
+        registers = plc.modbus.read_input_registers(100, count=125).registers
+        return registers[20:24], plc.modbus.convert_from_registers(registers[24:34], plc.modbus.DATATYPE.INT32)
+
+    with wired([bank], FakeCamera(frames.good).source, mode="trigger") as (_, plc):
+        plc.wait(READY)
+        plc.trigger(1)
+        assert further(plc) == ([1, 971, 4, 3], [120_004, 0, -(2**31), -250, -(2**31)])
+        assert plc.modbus.read_input_registers(622, count=2).registers == [0x8000, 0]
+        plc.acknowledge()
+        assert further(plc) == ([0, 65535, 0, 0], [-(2**31)] * 5)

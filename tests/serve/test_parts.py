@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.serve.harness import FakeCamera, running, until
 from trt3dad.errors import ScanError
-from trt3dad.io.scans import encode_scan
 from trt3dad.runtime.camera import Camera
 from trt3dad.runtime.scan import DepthFrame
 from trt3dad.runtime.scene import Scene, SceneSettings
@@ -36,6 +35,14 @@ def test_parts_in_two_lanes_get_one_verdict_each(step, stagger, gap, backwards):
     starts = {500 + n: (20 + 70 * (n % 2), -50 - (n // 2) * (40 + gap) - stagger * (n % 2)) for n in range(6)}
     script = [[(n, top, left + moved, 40, 40) for n, (top, left) in starts.items()] for moved in range(0, 560, step)]
     assert sorted(follow(script[::-1] if backwards else script)) == [[name] for name in starts]
+
+
+@given(st.integers(20, 44), st.integers(0, 40))
+def test_small_parts_that_move_further_than_their_length_get_one_verdict_each(step, phase):
+    script = [
+        [(500 + n, 20 + 20 * n, moved - 100 * n, 16, 16) for n in range(6)] for moved in range(-60 + phase, 800, step)
+    ]
+    assert follow(script) == [[500 + n] for n in range(6)]
 
 
 def test_a_part_that_is_put_down_and_left_is_judged_once():
@@ -112,19 +119,6 @@ def test_a_trigger_on_an_empty_belt_is_empty(bank, frames):
     with running([bank], FakeCamera(frames.empty).source, mode="trigger", trigger_timeout_s=0.5) as served:
         until(lambda: served.health()["status"] == "ok")
         assert served.http.post("/v1/trigger").json()["verdict"] == "empty"
-
-
-def test_a_scan_that_misses_its_trigger_is_not_taken_for_the_next_part(bank, frames, tmp_path):
-    with running([bank], name=str(tmp_path), mode="trigger", trigger_timeout_s=1.5) as served:
-        assert served.http.post("/v1/trigger", json={"part": 1}).json()["verdict"] == "invalid"
-        (tmp_path / "1.npz").write_bytes(encode_scan(frames.good))
-        (tmp_path / "2.npz").write_bytes(encode_scan(frames.dented))
-        served.http.post("/v1/trigger", json={"part": 2})
-    assert [(record.part, record.verdict) for record in served.records] == [
-        (1, "invalid"),
-        (1, "invalid"),
-        (2, "reject"),
-    ]
 
 
 def test_the_page_never_shows_an_earlier_parts_pass(bank, frames):

@@ -14,7 +14,7 @@ from trt3dad.io.cameras import read_camera
 from trt3dad.io.recordings import read_recording
 from trt3dad.io.ros_messages import cloud_from_message, frame_from_message
 from trt3dad.io.scans import encode_scan
-from trt3dad.serve.sources import folder, open_source
+from trt3dad.serve.sources import folder, listing, open_source
 
 POINTS = np.arange(1, 19, dtype=np.float32).reshape(2, 3, 3)
 
@@ -155,7 +155,7 @@ def test_a_folder_gives_what_is_there_then_what_arrives(bank, frames, tmp_path, 
     (tmp_path / "b.npz").write_bytes(encode_scan(frames.dented))
     (tmp_path / "a.npz").write_bytes(encode_scan(frames.good))
     (tmp_path / "notes.md").write_text("not a scan")
-    time.sleep(folder.SETTLE_S)
+    time.sleep(listing.SETTLE_S)
     with running([bank], name=str(tmp_path)) as served:
         until(lambda: len(served.records) == 2)
         whole = encode_scan(frames.good)
@@ -176,7 +176,7 @@ def test_a_table_that_is_still_open_for_writing_waits(tmp_path, monkeypatch):
     deliveries = open_source(str(tmp_path)).frames()
     with (tmp_path / "a.xyz").open("w") as file:
         print("1 2 3\n4 5 6", file=file, flush=True)
-        if not folder._is_being_written(tmp_path / "a.xyz"):
+        if not listing.is_being_written(tmp_path / "a.xyz"):
             pytest.skip("this file system has no leases, so only the settling time guards a table")
         assert [next(deliveries) for _ in range(3)] == [None] * 3
         print("7 8 9", file=file)

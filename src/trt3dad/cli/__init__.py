@@ -1,6 +1,7 @@
 """The command line. Each command parses, calls one function and prints; heavy imports wait until it runs."""
 
 import sys
+import traceback
 
 import typer
 
@@ -33,8 +34,16 @@ app.add_typer(history.command, name="history")
 
 
 def main() -> None:
+    """Whatever goes wrong exits with 2, since 1 means a reject."""
     try:
         app()
     except Trt3dadError as error:
         print(f"trt3dad: {error}", file=sys.stderr)
-        sys.exit(2)
+    except MemoryError:
+        print("trt3dad: out of memory; close other programs, or crop the scans", file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, OSError | typer.Abort):  # Typer gives 1 for a closed pipe and an abort
+            raise
+    sys.exit(2)

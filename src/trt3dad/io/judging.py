@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from trt3dad.errors import ScanError
+from trt3dad.errors import ScanError, confined_to_scan
 from trt3dad.io.scans import printable, read_scan
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.detector import Detector
@@ -28,17 +28,20 @@ def inspect_files(
         stems = maps.choose_stems(maps_folder, files)
     for index, scan in enumerate(read_ahead(files, camera or detector.bank.camera)):
         source, parts = printable(files[index]), list[PartResult]()
-        if isinstance(scan, ScanError):
-            result = Result(source=source, verdict="invalid", reason=str(scan))
+        try:
+            if isinstance(scan, ScanError):
+                raise scan
+            with confined_to_scan():
+                if each_part:
+                    parts, result = inspect_each_part(detector, scan, source=source, maps=wants_maps)
+                else:
+                    result = detector.inspect(scan, source=source, maps=wants_maps)
+                if maps_folder is not None:
+                    maps.write_maps(maps_folder, stems[index], scan, result, scene.unit, scene.sensor_side, parts)
+        except ScanError as error:
+            parts, result = [], Result(source=source, verdict="invalid", reason=str(error))
             if maps_folder is not None:
                 maps.remove_maps(maps_folder, stems[index])
-        else:
-            if each_part:
-                parts, result = inspect_each_part(detector, scan, source=source, maps=wants_maps)
-            else:
-                result = detector.inspect(scan, source=source, maps=wants_maps)
-            if maps_folder is not None:
-                maps.write_maps(maps_folder, stems[index], scan, result, scene.unit, scene.sensor_side, parts)
         yield from parts or (result,)
 
 
@@ -47,7 +50,8 @@ def read_ahead(files: Sequence[Path], camera: AnyCamera | None) -> Iterator[Scan
 
     def read(path: Path) -> Scan | ScanError:
         try:
-            return read_scan(path, camera)
+            with confined_to_scan():
+                return read_scan(path, camera)
         except ScanError as error:
             return error
 

@@ -1,6 +1,7 @@
 """Separates the part from its surroundings, alike in calibration and inspection."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,11 +11,13 @@ from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import TILE_PIXELS, find_blobs
 from trt3dad.runtime.camera import Camera, OrthographicCamera
+from trt3dad.runtime.drift import Drift, DriftGauge, require_view
 from trt3dad.runtime.foreground import CloudForeground, Foreground, ImageForeground
 from trt3dad.runtime.resampling import Resampled, resample
 from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 
 _FEWEST_HOLLOW_TILES = 12
+_MOST_MOVED_SCENES = 8
 
 
 def _ordered(box: tuple[float, ...]) -> tuple[float, ...]:
@@ -80,6 +83,7 @@ class Scene:
     _floors: dict[tuple[OrthographicCamera, tuple[int, ...]], Array] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+    _moved: dict[Drift, "Scene"] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def sensor_side(self) -> int | None:
@@ -114,14 +118,34 @@ class Scene:
         foreground = self.foreground(scan)
         if self.separates_parts and any(map(foreground.is_cut, foreground.blobs)):
             raise ScanError("a part is cut by the edge of the view; bring it wholly into view")
-        if "hollow_mm" in self.learned and self.shows_hollow(scan):
+        if "hollow_mm" in self.learned and self.fitted(scan).shows_hollow(scan):
             raise ScanError(
                 "the plane that was taken for the belt has a hollow; calibrate with --keep-plane if that plane "
                 "belongs to the part, and with --remove-plane if it does not"
             )
         return foreground.extract(foreground.blobs)
 
+    def fitted(self, scan: Scan) -> "Scene":
+        """This scene with its background moved to where the scan shows it."""
+        if not self.separates_parts or not any(drift := self._gauge.measure(scan)):
+            return self
+        if (moved := self._moved.get(drift)) is None:
+            if len(self._moved) >= _MOST_MOVED_SCENES:
+                self._moved.clear()
+            moved = self._moved[drift] = replace(self, learned=self._gauge.moved(drift))
+        return moved
+
+    @cached_property
+    def _gauge(self) -> DriftGauge:
+        return DriftGauge(self.learned, self.unit, self.settings.box_mm)
+
     def foreground(self, scan: Scan) -> Foreground:
+        foreground = self.fitted(scan)._foreground(scan)
+        if self.separates_parts:
+            require_view(scan, self.unit, [blob.box for blob in foreground.blobs], foreground.grid_shape)
+        return foreground
+
+    def _foreground(self, scan: Scan) -> Foreground:
         if isinstance(scan, DepthFrame):
             return self._depth_foreground(scan)
         if isinstance(scan, HeightMap):

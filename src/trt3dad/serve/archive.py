@@ -96,14 +96,15 @@ def find_record(folder: Path, record_id: int) -> Record | None:
     return Record.model_validate_json(found[0]) if found else None
 
 
-def judged_sources(folder: Path) -> dict[str, float]:
-    """Each source that has a verdict, uploads apart, with the time of its newest in seconds since the epoch."""
+def judged_files(folder: Path) -> Iterator[tuple[str, datetime | None, float]]:
+    """Each judged file: its path, its `file_time`, and when it was last judged, in seconds since the epoch."""
     if not (folder / FILE_NAME).is_file():
-        return {}
-    query = """SELECT json_extract(record, '$.source'), max(time_s) FROM verdicts
-        WHERE json_extract(record, '$.origin') != 'request' GROUP BY 1"""
+        return
+    query = """SELECT json_extract(record, '$.source'), json_extract(record, '$.file_time') AS file_time, max(time_s)
+        FROM verdicts WHERE file_time IS NOT NULL OR json_type(record, '$.file_time') IS NULL GROUP BY 1, 2"""
     with reading(folder) as database:
-        return dict(database.execute(query))
+        for source, text, time_s in database.execute(query):
+            yield source, text and datetime.fromisoformat(text.replace("Z", "+00:00")), time_s
 
 
 def read_scan_bytes(folder: Path, record_id: int) -> bytes | None:

@@ -31,7 +31,8 @@ class Banks:
         if len({part_type.name for part_type in self.types}) < len(paths):
             raise Trt3dadError("two banks have the same name, and changeover goes by name; rename one")
         self.active = self.types[0]
-        self._engines, self._device = engines, device
+        self._engines, self.device = engines, device
+        """Once opened, `auto` has become the device that it chose."""
         self._detectors: dict[str, Detector] = {}
         self._owner: Detector | None = None
 
@@ -48,16 +49,24 @@ class Banks:
         new = _load(old.number, old.path)
         return old if new.bank_id == old.bank_id else new
 
-    def activate(self, part_type: PartType) -> None:
+    def insist_on_gpu(self) -> None:
+        """After a GPU's fault, `auto` must not carry on unnoticed at a CPU's pace."""
+        self.device = "cuda" if self.device == "auto" else self.device
+
+    def install(self, part_type: PartType) -> PartType:
+        """In place of the version that has its number."""
         self.detector(part_type)
-        self.active = self.types[part_type.number - 1] = part_type
+        self.types[part_type.number - 1] = part_type
+        self.active = self.types[self.active.number - 1]
         in_use = {other.bank_id for other in self.types}
         self._detectors = {bank_id: detector for bank_id, detector in self._detectors.items() if bank_id in in_use}
+        return part_type
 
     def detector(self, part_type: PartType) -> Detector:
         if part_type.bank_id not in self._detectors:
             if self._owner is None:
-                detector = self._owner = Detector(part_type.bank, engines=self._engines, device=self._device)
+                detector = self._owner = Detector(part_type.bank, engines=self._engines, device=self.device)
+                self.device = detector.device.kind
             else:
                 detector = self._owner.with_bank(part_type.bank)
             self._detectors[part_type.bank_id] = detector

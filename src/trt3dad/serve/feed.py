@@ -4,32 +4,34 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 
 from trt3dad.errors import ScanError, Trt3dadError
 from trt3dad.runtime.scan import Scan
-from trt3dad.serve.gates import Gate, TriggerGate
+from trt3dad.serve.gates import Gate, PartGate
 from trt3dad.serve.health import Health
 from trt3dad.serve.inbox import Inbox, UnavailableError
 from trt3dad.serve.records import Job, Origin, Record
+from trt3dad.serve.sight import RepeatError, Sight
 from trt3dad.serve.sources.base import POLL_S, Delivery, Frame, Source
+from trt3dad.serve.triggers import TriggerGate
 
 OPENING_S = 10.0
 RETRY_S = 0.5
 MAX_STUCK_READERS = 16
-MAX_WAITING_TRIGGERS = 8
 
 
 class Feed:
     """A driver can block for ever, in a read or in its `stop()`, so a silent reader is left behind for a new one."""
 
-    def __init__(self, source: Source, gate: Gate, inbox: Inbox, health: Health, timeout_s: float) -> None:
+    def __init__(self, source: Source, sight: Sight, gate: Gate, inbox: Inbox, health: Health, timeout_s: float):
         self.source, self.gate = source, gate
         self.frames_read = 0
         self.exhausted = False
         self.refusal: Trt3dadError | None = None
         """Why the source cannot be used as the user named it. It ends the station."""
-        self._inbox, self._health, self._timeout_s = inbox, health, timeout_s
+        self._sight, self._inbox, self._health, self._timeout_s = sight, inbox, health, timeout_s
         self._lock = threading.RLock()
         self._reader: threading.Thread | None = None
         self._readers: list[threading.Thread] = []
@@ -51,24 +53,37 @@ class Feed:
         for reader in self._readers[-1:]:
             reader.join(timeout_s)
 
-    def trigger(self, origin: Origin, part: int | None) -> Future[Record]:
+    def trigger(self, origin: Origin, part: int | None, refusal: str | None = None) -> Future[Record]:
+        """A trigger that is refused is recorded too, as `invalid`."""
+        answer: Future[Record] = Future()
+        job = Job(self.source.name, ScanError("the station is stopping"), origin, part, answer=answer)
+        if self.source.arrivals:
+            with suppress(Trt3dadError):  # the folder's own watcher reports it
+                self.source.arrivals.look()
         with self._lock:
             if not isinstance(self.gate, TriggerGate):
-                raise Trt3dadError("this station takes no triggers; start it with --mode trigger")
-            if self._stopped or len(self.gate.waiting) >= MAX_WAITING_TRIGGERS:
-                raise UnavailableError("the station is stopping" if self._stopped else "too many triggers are waiting")
-            answer: Future[Record] = Future()
-            part = next(self.gate.numbers) if part is None else part
-            nothing = ScanError("no frame arrived after the trigger")
-            self.gate.waiting.append(Job(self.source.name, nothing, origin, part, answer=answer))
+                reason = "this station takes no triggers; start it with --mode trigger"
+                self._inbox.queue(replace(job, scan=ScanError(reason)))
+                raise Trt3dadError(reason)
+            if self._stopped:
+                self._inbox.queue(job)
+                raise UnavailableError(str(job.scan))
+            self._queue(self.gate.open(replace(job, part=next(self.gate.numbers) if part is None else part)))
             if self._failing or self.exhausted:
-                self._queue(self.gate.interrupt(self._health.faults().get("source", "the source has ended")))
+                refusal = self._health.faults().get("source", "the source has ended")
+            if refusal:
+                self._queue(self.gate.interrupt(refusal))
             return answer
+
+    def end_triggers(self, reason: str) -> None:
+        with self._lock:
+            if isinstance(self.gate, TriggerGate):
+                self._queue(self.gate.interrupt(reason))
 
     def _supervise(self) -> None:
         while not self._stopped:
             with self._lock:
-                self._queue(self.gate.overdue())
+                self._queue(self.gate.due())
                 if not (self.exhausted or self._stopped) and time.monotonic() > self._deadline_s:
                     if self._reader is None:
                         self._open()
@@ -112,19 +127,29 @@ class Feed:
         return self._inbox.has_room(POLL_S)
 
     def _deliver(self, delivery: Delivery) -> None:
+        if delivery is None and self.source.live and isinstance(self.gate, PartGate):
+            return  # a belt is not watched by a camera that is only alive
         if isinstance(delivery, Scan):
             delivery = Frame(f"{self.source.name}#{self.frames_read + 1}", delivery)
+        self._deadline_s = time.monotonic() + self._timeout_s
         if isinstance(delivery, Frame):
             self.frames_read += 1
-            self._queue(self.gate.admit(delivery))
+            self._queue(self.gate.admit(*self._sight.look(delivery)))
         elif delivery is not None:
             raise TypeError(f"a source yields a DepthFrame, HeightMap or PointCloud, not {type(delivery).__name__}")
-        self._deadline_s, self._failing = time.monotonic() + self._timeout_s, False
-        self._health.clear("source")
+        else:
+            self.gate.streaming = False
+            self._inbox.answer_offers()
+            self._queue(self.gate.due())
+        if (blindness := self._sight.fault) is None:
+            self._failing = False
+            self._health.clear("source")
+        elif delivery is not None:
+            self._fail(str(blindness), reopen=isinstance(blindness, RepeatError) and self.source.reopens)
 
     def _queue(self, jobs: list[Job]) -> None:
         for job in jobs:
-            if job.origin == "frame" and self.source.live:
+            if job.origin == "frame" and self.source.live and self.gate.streaming:
                 self._inbox.offer(job)
             else:
                 self._inbox.queue(job if self.source.live or job.answer else replace(job, arrived_s=None))
@@ -141,9 +166,10 @@ class Feed:
             self._fail(str(failure) if ours else f"{self.source.name} failed: {type(failure).__name__}: {failure}")
         self.exhausted = failure is None or not self.source.reopens
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, reason: str, reopen: bool = True) -> None:
         self._health.fail("source", reason)
-        self._reader, self._deadline_s = None, time.monotonic() + RETRY_S
+        if reopen:
+            self._reader, self._deadline_s = None, time.monotonic() + RETRY_S
         self._queue(self.gate.interrupt(reason))
         if not self._failing:  # so that the last word before an outage is never `pass`
             self._inbox.queue(Job(self.source.name, ScanError(reason), "fault"))

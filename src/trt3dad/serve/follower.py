@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Follower:
     def __init__(self) -> None:
         self._tracks: list[_Track] = []
         self._belt_step: Array = np.zeros(2)
+        self._shortest_tiles = np.inf
+        """The shortest side of any part that has been followed. Infinite while the belt's speed is unknown."""
 
     def follow(self, foreground: Foreground, after_stall: bool = False) -> list[Scan | ScanError]:
         """The parts whose moment this frame is, each alone in its scan, and those that left without one."""
@@ -68,6 +71,9 @@ class Follower:
                 if settled and (np.abs(track.step).max() < STILL_TILES or (offset + track.step / 2) @ track.step >= 0):
                     due.append(track)
             tracks.append(track)
+        for track in tracks:
+            if not track.whole and np.abs(self._belt_step).max() >= STILL_TILES:
+                track.step = self._belt_step  # which a whole part shows better than a cut one's changing outline
         continued = {index for indices in lineage for index in indices}
         gone: list[_Track] = []
         for index, track in enumerate(self._tracks):
@@ -80,6 +86,16 @@ class Follower:
         due.sort(key=lambda track: -float(track.box.mean(axis=0) @ track.step))
         return [self._conclude(track, "the part was never wholly in view") for track in gone + due]
 
+    def coast(self) -> None:
+        """For a frame that shows nothing of the belt."""
+        for track in self._tracks:
+            track.unseen += 1
+
+    def may_miss_a_part(self, frames: float) -> bool:
+        """Whether, in this many frames, a part could pass unseen or take the place of another."""
+        speed = float(np.abs(self._belt_step).max())
+        return speed < STILL_TILES or speed * frames > self._shortest_tiles / 2
+
     def abandon(self, reason: str) -> list[Scan | ScanError]:
         """Ends every track, for when the next frame will not follow on from the last."""
         tracks, self._tracks = self._tracks, []
@@ -89,13 +105,16 @@ class Follower:
         """For each box, the tracks that it continues: several where blobs merge, a shared one where a blob splits."""
         expected = [track.expected_box for track in self._tracks]
         lineage = [[i for i, other in enumerate(expected) if _holds(box, other) or _holds(other, box)] for box in boxes]
-        # Until the belt's speed is known a part can jump further than that, so the nearest loose track is taken.
+        # A loose track is taken if it overlaps. Until the belt's speed is known, a small part may jump clear of it.
         loose = set(range(len(expected))).difference(*lineage)
-        for box, indices in zip(boxes, lineage, strict=True):
-            overlapping = [i for i in loose if (box[0] < expected[i][1]).all() and (expected[i][0] < box[1]).all()]
-            if not indices and overlapping:
-                indices.append(min(overlapping, key=lambda i: float(np.abs(expected[i] - box).sum())))
-                loose.remove(indices[0])
+        pairs = list(product(loose, (box for box, indices in enumerate(lineage) if not indices)))
+        pairs.sort(key=lambda pair: float(np.abs(expected[pair[0]] - boxes[pair[1]]).sum()))
+        for index, box in pairs:
+            overlaps = (boxes[box][0] < expected[index][1]).all() and (expected[index][0] < boxes[box][1]).all()
+            jumped = self._shortest_tiles == np.inf and not self._tracks[index].unseen
+            if index in loose and not lineage[box] and (overlaps or jumped):
+                lineage[box].append(index)
+                loose.remove(index)
         return lineage
 
     def _continue(self, track: _Track, parent: _Track) -> bool:
@@ -106,6 +125,7 @@ class Follower:
         steady = min(track.points, parent.points) > STEADY_SIZE * max(track.points, parent.points)
         if track.whole and parent.whole and steady:
             track.step = self._belt_step = moves.mean(axis=0)
+            self._shortest_tiles = min(self._shortest_tiles, float(np.ptp(track.box, axis=0).min()))
             return True
         # The side of a cut part that lies on the view's edge stands still; the other one moves with the part.
         track.step = np.where(np.abs(moves[0]) > np.abs(moves[1]), moves[0], moves[1])

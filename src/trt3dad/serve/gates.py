@@ -1,20 +1,19 @@
-"""Which frames are judged: every one, one for each part, or one for each trigger."""
+"""Which frames are judged: every one, or one for each part. triggers.py has the gates that wait to be asked."""
 
 import itertools
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import replace
 
-from trt3dad.errors import ScanError
+from trt3dad.errors import BackgroundError, ScanError
+from trt3dad.runtime.foreground import Foreground
 from trt3dad.runtime.scan import Scan
-from trt3dad.runtime.scene import Scene
 from trt3dad.serve.follower import Follower
-from trt3dad.serve.records import Job
+from trt3dad.serve.health import Health
+from trt3dad.serve.records import Job, Origin
+from trt3dad.serve.sight import RepeatError
 from trt3dad.serve.sources import Frame
 
-LATE_SCAN_S = 10.0
 STALL_S, STALL_PERIODS = 0.25, 4
 
 
@@ -23,15 +22,18 @@ class Gate:
 
     def __init__(self) -> None:
         self.numbers = itertools.count(1)
+        self.streaming = True
+        """False once the source has said that it is waiting: then each of its frames is a part."""
 
     @property
     def wants_frame(self) -> bool:
         return True
 
-    def admit(self, frame: Frame) -> list[Job]:
-        return [Job(frame.name, frame.scan, "frame", next(self.numbers))]
+    def admit(self, frame: Frame, foreground: Foreground | None) -> list[Job]:
+        return [frame_job(frame, "frame", next(self.numbers))]
 
-    def overdue(self) -> list[Job]:
+    def due(self) -> list[Job]:
+        """What the passing of time has decided."""
         return []
 
     def interrupt(self, reason: str) -> list[Job]:
@@ -40,75 +42,40 @@ class Gate:
 
 
 class PartGate(Gate):
-    def __init__(self, scene: Callable[[], Scene]) -> None:
+    def __init__(self, is_camera: bool, health: Health) -> None:
         super().__init__()
-        self._scene, self._follower, self._name = scene, Follower(), ""
+        self._is_camera, self._health = is_camera, health
+        self._follower, self._name = Follower(), ""
         self._arrivals_s: deque[float] = deque(maxlen=10)
 
-    def admit(self, frame: Frame) -> list[Job]:
-        if isinstance(frame.scan, ScanError):
-            return [Job(frame.name, frame.scan, "frame")]
+    def admit(self, frame: Frame, foreground: Foreground | None) -> list[Job]:
         self._name = frame.name
-        self._arrivals_s.append(time.perf_counter())
-        gaps_s = [later - earlier for earlier, later in itertools.pairwise(self._arrivals_s)] or [0.0]
-        stalled = gaps_s[-1] > max(STALL_S, STALL_PERIODS * statistics.median(gaps_s))
-        return self._jobs(self._follower.follow(self._scene().foreground(frame.scan), stalled))
+        stall_s, period_s = self._stall_s()
+        jobs = []
+        if stall_s and self._follower.may_miss_a_part(stall_s / period_s):
+            self._health.dropped["stalls"] += 1
+            stall = ScanError(f"the camera stalled for {stall_s:.1f} s, and parts may have passed unjudged")
+            jobs.append(Job(frame.name, stall, "fault"))
+        if foreground:
+            return jobs + self._jobs(self._follower.follow(foreground, after_stall=bool(stall_s)))
+        self._follower.coast()
+        return jobs if isinstance(frame.scan, RepeatError | BackgroundError) else [*jobs, frame_job(frame, "frame")]
 
     def interrupt(self, reason: str) -> list[Job]:
+        self._arrivals_s.clear()
         return self._jobs(self._follower.abandon(f"the part was not yet wholly in view: {reason}"))
+
+    def _stall_s(self) -> tuple[float, float]:
+        """The gap before this frame, or 0 if it was no stall, and the usual gap."""
+        self._arrivals_s.append(time.perf_counter())
+        gaps_s = [later - earlier for earlier, later in itertools.pairwise(self._arrivals_s)] or [0.0]
+        period_s = max(statistics.median_low(gaps_s), 1e-4)
+        stalled = self._is_camera and gaps_s[-1] > max(STALL_S, STALL_PERIODS * period_s)
+        return gaps_s[-1] if stalled else 0.0, period_s
 
     def _jobs(self, parts: list[Scan | ScanError]) -> list[Job]:
         return [Job(self._name, part, "part", next(self.numbers)) for part in parts]
 
 
-class TriggerGate(Gate):
-    """A trigger gets the first frame after it in which the part is whole, or else the last one in its time.
-
-    A file that comes too late for its trigger is set aside, or each later part would get its forerunner's verdict.
-    """
-
-    def __init__(self, scene: Callable[[], Scene], timeout_s: float, live: bool) -> None:
-        super().__init__()
-        self._scene, self._timeout_s, self._live = scene, timeout_s, live
-        self.waiting: deque[Job] = deque()
-        self._unserved: deque[Job] = deque()
-
-    @property
-    def wants_frame(self) -> bool:
-        return bool(self.waiting or self._unserved)
-
-    def admit(self, frame: Frame) -> list[Job]:
-        if self._unserved:
-            late = ScanError("the scan came after its trigger had timed out; raise trigger_timeout_s")
-            return [Job(frame.name, late, "trigger", self._unserved.popleft().part)]
-        if not self.waiting:
-            return []
-        self.waiting[0] = replace(self.waiting[0], source=frame.name, scan=frame.scan)
-        return [] if self._live and self._may_improve(frame.scan) else [self.waiting.popleft()]
-
-    def overdue(self) -> list[Job]:
-        jobs = []
-        while self.waiting and _age_s(self.waiting[0]) > self._timeout_s:
-            jobs.append(self.waiting.popleft())
-        if not self._live:
-            self._unserved.extend(jobs)
-        while self._unserved and _age_s(self._unserved[0]) > self._timeout_s + LATE_SCAN_S:
-            self._unserved.popleft()
-        return jobs
-
-    def interrupt(self, reason: str) -> list[Job]:
-        jobs = [replace(job, scan=ScanError(reason)) for job in self.waiting]
-        self.waiting.clear()
-        return jobs
-
-    def _may_improve(self, scan: Scan | ScanError) -> bool:
-        if isinstance(scan, ScanError):
-            return True
-        if not (scene := self._scene()).separates_parts:
-            return False
-        foreground = scene.foreground(scan)
-        return not foreground.blobs or any(map(foreground.is_cut, foreground.blobs))
-
-
-def _age_s(job: Job) -> float:
-    return time.perf_counter() - (job.arrived_s or 0)
+def frame_job(frame: Frame, origin: Origin, part: int | None = None) -> Job:
+    return Job(frame.name, frame.scan, origin, part, file_time=frame.file_time)

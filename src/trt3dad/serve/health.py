@@ -9,7 +9,9 @@ from pydantic import BaseModel
 from trt3dad.io.scans import printable
 
 Part: TypeAlias = Literal["source", "inspection", "changeover", "history", "mqtt", "modbus", "stdout"]
-Dropped: TypeAlias = Literal["frames", "parts", "requests", "stream_clients", "history", "mqtt", "modbus", "stdout"]
+Dropped: TypeAlias = Literal[
+    "frames", "stalls", "parts", "requests", "stream_clients", "history", "mqtt", "modbus", "stdout"
+]
 STOPS_JUDGING: frozenset[Part] = frozenset({"source", "inspection", "changeover"})
 STALL_S = 30.0
 

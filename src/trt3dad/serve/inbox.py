@@ -13,6 +13,7 @@ from trt3dad.serve.records import Job
 Work: TypeAlias = Job | Callable[[], None]
 MAX_WAITING_PARTS = 16
 READ_AHEAD = 2
+REMEMBERED_DROPS = 1000
 
 
 class UnavailableError(Trt3dadError):
@@ -28,6 +29,7 @@ class Inbox:
         self._line: deque[Work] = deque()
         self._requests: deque[Work] = deque()
         self._newest: Job | None = None
+        self._dropped: deque[tuple[str, int | None]] = deque(maxlen=REMEMBERED_DROPS)
         self._requests_first = True
         self._closed = False
 
@@ -36,6 +38,16 @@ class Inbox:
         with self._changed:
             self._drop_newest()
             self._newest = job
+            self._changed.notify_all()
+
+    def answer_offers(self) -> None:
+        """The frames offered so far were parts after all, so each is due a verdict."""
+        with self._changed:
+            lost = ScanError("the frame was dropped; have the camera yield None before its first frame")
+            self._line.extend(Job(source, lost, "frame", part) for source, part in self._dropped)
+            self._line.extend([self._newest] if self._newest else [])
+            self._dropped.clear()
+            self._newest = None
             self._changed.notify_all()
 
     def queue(self, job: Job) -> None:
@@ -81,4 +93,5 @@ class Inbox:
     def _drop_newest(self) -> None:
         if self._newest is not None:
             self._health.dropped["frames"] += 1
+            self._dropped.append((self._newest.source, self._newest.part))
             self._newest = None

@@ -20,12 +20,16 @@ class Record(Result):
     """Rises with every result of a station, across restarts too."""
     time: datetime
     origin: Origin
-    """A frame or file, a followed part, an HTTP or PLC trigger, an uploaded scan, or the source's failure."""
+    """A frame or file, a followed part, an HTTP or PLC trigger, an uploaded scan, or a fault of the source."""
     part: int | None = None
     """The trigger's id, or else the part's or frame's number since the station started."""
     bank: str
     bank_id: str
     """The bank's version: a hash of its content."""
+    part_type: int = 0
+    """The bank's number at this station, from 1."""
+    file_time: datetime | None = None
+    """When a watched folder's file was last written. With its name, this tells a restart that it has been judged."""
 
 
 class Judged(NamedTuple):
@@ -45,3 +49,4 @@ class Job:
     arrived_s: float | None = field(default_factory=time.perf_counter)
     """None for a file, whose wait for its turn is no latency."""
     answer: Future[Record] | None = None
+    file_time: datetime | None = None

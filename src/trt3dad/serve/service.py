@@ -1,7 +1,7 @@
 """A station with everything around it: source, history, HTTP, MQTT and Modbus."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ from trt3dad.serve.memory import Sweeper
 from trt3dad.serve.publisher import Publisher
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.sources import Source, open_source
+from trt3dad.serve.sources.judged import JudgedFiles
+from trt3dad.serve.sources.listing import IsJudged
 from trt3dad.serve.station import Station
 from trt3dad.serve.tally import Tally
 from trt3dad.serve.web.app import build_app
@@ -34,6 +36,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
     """Call `service.station.run()` inside, on the same thread. A `source` replaces the one that the settings name."""
     if source is None and settings.source == "http" and settings.mode in ("part", "trigger"):
         raise Trt3dadError(f"{settings.mode} mode needs a source; name the camera with --source")
+    losses: dict[str, Callable[[], int]] = {}
     with ExitStack() as stack:
         http = HttpServer(settings.http)
         stack.callback(http.close)
@@ -48,6 +51,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
             topic=settings.topic,
             realtime=settings.realtime,
             once=settings.once,
+            is_judged=_is_judged(settings),
         )
         # Outputs close after the publisher, which first gives them its last verdicts.
         outputs = stack.enter_context(ExitStack())
@@ -55,6 +59,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         recorder = (
             Recorder(history.folder, history.cap_mb, name, health, history.recent_scans) if history.enabled else None
         )
+        losses["verdicts that the history could not store"] = lambda: recorder.lost if recorder else 0
         publisher = Publisher(recorder)
         stack.callback(publisher.close)
         station = Station(settings, banks, source, publisher, health)
@@ -68,7 +73,8 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         if settings.mqtt:
             from trt3dad.serve.outputs.mqtt import MqttOutput
 
-            mqtt = MqttOutput(settings.mqtt, health)
+            mqtt = MqttOutput(settings.mqtt, health, f"{name} {settings.source} {settings.http.port}")
+            losses["results that the MQTT broker never took"] = lambda: mqtt.lost
             outputs.callback(mqtt.close)
             station.listeners.append(mqtt.publish)
         tally, streams, sweeper = Tally(station.feed), Streams(health), Sweeper(station)
@@ -77,6 +83,15 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         station.listeners.extend([tally.publish, sweeper.publish])
         http.start(build_app(settings, station, camera, tally, streams))
         yield Service(station, tally, http.url)
+    if lost := [f"{count} {what}" for what, counted in losses.items() if (count := counted())]:
+        raise Trt3dadError(f"the station has stopped, and lost {' and '.join(lost)}")
+
+
+def _is_judged(settings: StationSettings) -> IsJudged:
+    """Which of the files that a folder holds at the start are left alone."""
+    if settings.once or settings.mode == "trigger" or not settings.history.enabled:
+        return lambda path, file_time: settings.mode == "trigger" and not settings.once
+    return JudgedFiles(settings.history.folder).holds
 
 
 class StopSignals:

@@ -51,6 +51,7 @@ class MqttSettings(_Group):
     host: str = Field(min_length=1)
     port: int = Field(default=1883, ge=1, le=65535)
     topic: str = Field(default="trt3dad", pattern=r"^[^#+]+$")
+    client_id: str | None = None
     username: str | None = None
     password: SecretStr | None = Field(default_factory=lambda: _from_environment("TRT3DAD_MQTT_PASSWORD"))
     tls: bool = False

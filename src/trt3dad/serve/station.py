@@ -8,23 +8,27 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from typing import TypeVar
 
-from trt3dad.errors import ScanError, Trt3dadError
+from trt3dad.errors import DeviceError, ScanError, Trt3dadError
 from trt3dad.io.scans import printable
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import Scan
 from trt3dad.serve.banks import Banks, PartType
 from trt3dad.serve.feed import Feed
-from trt3dad.serve.gates import Gate, PartGate, TriggerGate
+from trt3dad.serve.gates import Gate, PartGate
 from trt3dad.serve.health import Health, HealthReport
 from trt3dad.serve.inbox import Inbox
 from trt3dad.serve.publisher import Publisher
 from trt3dad.serve.records import Job, Record
 from trt3dad.serve.settings import StationSettings
+from trt3dad.serve.sight import Sight
 from trt3dad.serve.sources import Source
+from trt3dad.serve.triggers import FileTriggerGate, FrameTriggerGate
 
 T = TypeVar("T")
 WAKE_S = 0.05
 REOPEN_S = 1.0
+TELLING_S = 1.0
+"""How long a fault that ends the station stands first, for a PLC and a broker to see it."""
 
 
 class Station:
@@ -33,6 +37,8 @@ class Station:
         follows = source.parts_move and all(part_type.bank.scene.can_follow for part_type in banks.types)
         self.mode = ("part" if follows else "frame") if settings.mode == "auto" else settings.mode
         self.description = ""
+        self.since = datetime.now(timezone.utc)
+        """The start, or the last changeover."""
         self.listeners = publisher.listeners
         self.wants_maps: Callable[[], bool] = lambda: False
         self._settings, self._publisher = settings, publisher
@@ -41,11 +47,16 @@ class Station:
         self._last_id = publisher.last_id
         self._changeovers = 0
         self._reopen_s = 0.0
+        self._gpu_fault: DeviceError | None = None
+        if publisher.last_run.get("gpu") == "failed":
+            banks.insist_on_gpu()
         if remembered := [t for t in banks.types if t.name == publisher.last_run.get("bank")]:
             banks.active = remembered[0]
         for part_type in banks.types:
             self._check_mode(part_type)
-        self.feed = Feed(source, self._gate(source), self._inbox, health, settings.camera_timeout_s)
+        watches_background = self.mode == "part" or (self.mode == "trigger" and source.live)
+        sight = Sight((lambda: banks.active.bank.scene) if watches_background else None, source.is_camera)
+        self.feed = Feed(source, sight, self._gate(source), self._inbox, health, settings.camera_timeout_s)
 
     def open(self) -> None:
         """Loads every bank's engines now, so that none fails at a changeover."""
@@ -56,18 +67,21 @@ class Station:
     def run(self) -> None:
         """Judges until stopped, then finishes what it had accepted."""
         self.feed.start()
-        while not self.health.stopping and self.feed.refusal is None:
+        while not self.health.stopping and not (self.feed.refusal or self._gpu_fault):
             ended = self._settings.once and self.feed.exhausted
             if not self._work(0 if ended else WAKE_S) and ended:
                 break
+        told_s = time.monotonic() + TELLING_S
+        while self._gpu_fault and time.monotonic() < told_s:
+            self._work(WAKE_S)
         self.stop()
         self.feed.stop()
         self._inbox.close()
         while self._work(0):
             pass
         self.feed.join(1.0)
-        if self.feed.refusal:
-            raise self.feed.refusal
+        if failure := self._gpu_fault or self.feed.refusal:
+            raise failure
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler."""
@@ -80,17 +94,24 @@ class Station:
 
     def change_bank(self, choice: str | int) -> Future[PartType]:
         """Parts that are already waiting are judged with the old bank first."""
-        part_type = self.banks.reload(choice)
-        self._check_mode(part_type)
+        part_type = self._reload(choice)
+        if part_type.number != self.banks.active.number:
+            self.feed.end_triggers("the part type was changed before the part was seen")
 
         def change() -> PartType:
-            self.banks.activate(part_type)
+            self.banks.install(part_type)
+            self.banks.active, self.since = part_type, datetime.now(timezone.utc)
             self._changeovers += 1
             self._publisher.remember(bank=part_type.name)
             self.health.clear("changeover")
             return part_type
 
         return self._call(change, after_line=True)
+
+    def reload_bank(self, choice: str | int) -> Future[PartType]:
+        """Puts a bank's file into effect between two parts. The part type in use stays."""
+        part_type = self._reload(choice)
+        return self._call(lambda: self.banks.install(part_type))
 
     def map_again(self, scan: Scan, part_type: PartType) -> Future[Result]:
         """The same verdict with its heat map, and nothing recorded."""
@@ -113,11 +134,16 @@ class Station:
         )
 
     def _gate(self, source: Source) -> Gate:
-        if self.mode == "part":
-            return PartGate(lambda: self.banks.active.bank.scene)
+        timeout_s = self._settings.trigger_timeout_s
         if self.mode == "trigger":
-            return TriggerGate(lambda: self.banks.active.bank.scene, self._settings.trigger_timeout_s, source.live)
-        return Gate()
+            arrivals = source.arrivals
+            return FileTriggerGate(timeout_s, arrivals) if arrivals else FrameTriggerGate(timeout_s, source.live)
+        return PartGate(source.is_camera, self.health) if self.mode == "part" else Gate()
+
+    def _reload(self, choice: str | int) -> PartType:
+        part_type = self.banks.reload(choice)
+        self._check_mode(part_type)
+        return part_type
 
     def _check_mode(self, part_type: PartType) -> None:
         if self.mode == "part" and not part_type.bank.scene.separates_parts:
@@ -134,6 +160,8 @@ class Station:
                 try:
                     answer.set_result(function())
                 except Exception as error:
+                    if isinstance(error, DeviceError):
+                        self._fail(error)
                     answer.set_exception(error)
 
         self._inbox.request(work, after_line)
@@ -146,7 +174,7 @@ class Station:
             self._publisher.publish(self._record(work), work)
         elif work is not None:
             work()
-        elif "inspection" in self.health.faults() and time.monotonic() > self._reopen_s:
+        elif "inspection" in self.health.faults() and not self._gpu_fault and time.monotonic() > self._reopen_s:
             self._reopen()
         return work is not None
 
@@ -177,24 +205,33 @@ class Station:
             part=job.part,
             bank=part_type.name,
             bank_id=part_type.bank_id,
+            part_type=part_type.number,
+            file_time=job.file_time,
         )
 
     def _judge(self, scan: Scan | ScanError, part_type: PartType) -> Result:
         if isinstance(scan, ScanError):
             return Result(verdict="invalid", reason=str(scan))
-        faults = self.health.faults()
-        if "changeover" in faults:
-            return Result(verdict="invalid", reason=faults["changeover"])
+        if refusal := self._gpu_fault or self.health.faults().get("changeover"):
+            return Result(verdict="invalid", reason=str(refusal))
         try:
             result = self.banks.detector(part_type).inspect(scan, maps=self.wants_maps())
-        except Exception as error:  # a device that has failed once is not trusted again until it is reopened
-            if "inspection" not in faults:
-                logging.getLogger(__name__).exception("an inspection failed")
-            reason = f"the inspection failed: {type(error).__name__}: {error}"
-            self.health.fail("inspection", reason)
-            self._reopen_s = time.monotonic() + REOPEN_S
-            with suppress(Exception):
-                self.banks.close()
-            return Result(verdict="invalid", reason=reason)
+        except Exception as error:
+            return Result(verdict="invalid", reason=self._fail(error))
         self.health.clear("inspection")
         return result
+
+    def _fail(self, error: Exception) -> str:
+        """A device that has failed once is not trusted again. The CPU's is reopened, but CUDA needs a new process."""
+        if "inspection" not in self.health.faults():
+            logging.getLogger(__name__).error("an inspection failed", exc_info=error)
+        reason = f"the inspection failed: {type(error).__name__}: {error}"
+        self.health.fail("inspection", reason)
+        if isinstance(error, DeviceError) or self.banks.device == "cuda":
+            self._gpu_fault = DeviceError(f"{reason}. The station stops, since a GPU recovers only in a new process")
+        if self.banks.device == "cuda":
+            self._publisher.remember(gpu="failed")
+        self._reopen_s = time.monotonic() + REOPEN_S
+        with suppress(Exception):
+            self.banks.close()
+        return reason

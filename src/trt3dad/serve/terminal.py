@@ -1,8 +1,10 @@
 """A station in the terminal: a line for each result on standard output, and a live status line on standard error."""
 
 import gc
+import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,11 +12,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from trt3dad.serve.health import Health
 from trt3dad.serve.outputs.lines import LineWriter
 from trt3dad.serve.records import Judged, Record
 from trt3dad.serve.service import Service, StopSignals, open_service
 from trt3dad.serve.settings import StationSettings
 
+GPU_HUNG_S = 60.0
 VERDICT_STYLES = {"pass": "green", "reject": "red", "empty": "dim", "invalid": "yellow"}
 _ANSI_COLOURS = {"pass": 32, "reject": 31, "empty": 2, "invalid": 33}
 _MODES = {"frame": "one verdict a scan", "part": "one verdict a part", "trigger": "one verdict a trigger"}
@@ -46,11 +50,23 @@ def serve_in_terminal(settings: StationSettings, as_json: bool) -> None:
             # A full collection would walk every imported object, and hold up the frame that it falls in.
             gc.collect()
             gc.freeze()
+            if station.banks.device == "cuda":
+                threading.Thread(target=_end_if_hung, args=[station.health], name="watchdog", daemon=True).start()
             with live_status(service, console):
                 station.run()
         while not lines.finish(1.0) and not signals.received:
             pass
     console.print(Text.assemble("Stopped: ", _counts(service)))
+
+
+def _end_if_hung(health: Health) -> None:
+    """A wait for a GPU that hangs cannot be broken off, so only the process's end gets the line a new one."""
+    while time.monotonic() - health.beat_s < GPU_HUNG_S:
+        if health.stopping:
+            return
+        time.sleep(1)
+    print(f"trt3dad: the GPU has not answered for {GPU_HUNG_S:.0f} s; the station stops", file=sys.stderr, flush=True)
+    os._exit(2)
 
 
 @contextmanager

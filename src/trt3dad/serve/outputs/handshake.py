@@ -1,18 +1,20 @@
 """The PLC's side of a station: trigger, result and acknowledge, as 16-bit registers."""
 
 import threading
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import IntFlag
 
 from trt3dad.errors import Trt3dadError
+from trt3dad.serve.outputs.registers import NO_RESULT, invalid_registers, result_registers
 from trt3dad.serve.records import Judged, Record
 from trt3dad.serve.station import Station
 
-CONTROL_REGISTERS, STATUS_ADDRESS, STATUS_REGISTERS = 3, 100, 20
+CONTROL_REGISTERS, STATUS_ADDRESS, STATUS_REGISTERS = 3, 100, 4 + len(NO_RESULT)
 MAX_HELD_RESULTS = 64
-VERDICT_CODES = {"pass": 1, "reject": 2, "empty": 3, "invalid": 4}
-CHECK_BITS = {"identity": 1, "surface": 2, "shape": 4}
+AWAY_S = 10.0
+"""A PLC that has left a pass unread for this long no longer has the part before it."""
 
 
 class Control(IntFlag):
@@ -34,22 +36,37 @@ class Status(IntFlag):
 
 
 class Handshake:
-    """Results wait in order, each shown until it is acknowledged."""
+    """Results wait in order, each shown until it is acknowledged. A trigger starts clean."""
 
     def __init__(self, station: Station) -> None:
         self._station = station
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._held: deque[Record | int] = deque()
         """A bare number is a trigger or part whose verdict is `invalid`."""
         self._control, self._asked_bank = Control(0), 0
-        self._triggers = 0
+        self._reconnected = False
+        """Since the control register was last written, whose bits may therefore be left from before a reboot."""
+        self._reads, self._unread_since_s = 0, float("inf")
+        self._awaited: Future[Record] | None = None
         self._overrun = False
         self._changer = ThreadPoolExecutor(1, "changeover")
         self._change: Future[None] | None = None
 
-    def write(self, control: int, trigger_id: int, bank_number: int) -> None:
+    def connect(self) -> None:
+        """Without triggers, only a new connection shows a reboot. Some clients make one for every request."""
         with self._lock:
-            rising, self._control = Control(control & 3) & ~self._control, Control(control & 3)
+            if self._reads > 1 and self._station.mode != "trigger":
+                self._withdraw_passes()
+            self._reconnected, self._reads = True, 0
+
+    def write(self, control: int | None, trigger_id: int, bank_number: int) -> None:
+        """`control` is None if only the other registers were written."""
+        with self._lock:
+            rising = Control(0)
+            if control is not None:
+                before = self._control & ~Control.TRIGGER if self._reconnected else self._control
+                self._control, self._reconnected = Control(control & 3), False
+                rising = self._control & ~before
             if Control.ACKNOWLEDGE in rising and self._held:
                 self._held.popleft()
                 if not self._held:
@@ -66,23 +83,23 @@ class Handshake:
         record = judged.record
         with self._lock:
             if record.origin == "fault":
-                self._held = deque(_without_pass(held) for held in self._held)
-            elif record.origin in ("plc", "part", "frame"):
-                self._triggers -= record.origin == "plc"
+                self._withdraw_passes()
+            # Without triggers, a fault is a result too: its bit may fall again before the PLC has looked.
+            if record.origin in ("part", "frame", "fault") and self._station.mode != "trigger":
                 self._hold(record)
 
     def read(self) -> list[int]:
-        health, active = self._station.health, self._station.banks.active
+        health = self._station.health
         with self._lock:
-            shown = self._held[0] if self._held and Control.ACKNOWLEDGE not in self._control else None
-            if isinstance(shown, Record) and (
-                shown.bank_id != active.bank_id or self._changing or not health.can_judge
-            ):
-                shown = self._held[0] = _without_pass(shown)
+            if time.monotonic() - self._unread_since_s > AWAY_S:
+                self._withdraw_passes()
+            self._reads, self._unread_since_s = self._reads + 1, float("inf")
+            shown = self._shown()
             verdict = None if shown is None else "invalid" if isinstance(shown, int) else shown.verdict
-            busy = self._triggers > 0 or self._changing
+            busy = self._awaited is not None or self._changing
+            triggering = Control.TRIGGER in self._control
             bits = {
-                Status.READY: health.can_judge and not busy,
+                Status.READY: health.can_judge and not busy and (self._reconnected or not triggering),
                 Status.BUSY: busy,
                 Status.RESULT_VALID: verdict is not None,
                 Status.PASS: verdict == "pass",
@@ -90,15 +107,14 @@ class Handshake:
                 Status.INVALID: verdict in ("invalid", "empty"),
                 Status.FAULT: not health.can_judge,
                 Status.OVERRUN: self._overrun,
-                Status.TRIGGER_SEEN: Control.TRIGGER in self._control,
+                Status.TRIGGER_SEEN: triggering,
                 Status.WARNING: health.status == "degraded",
             }
             status = sum(bit for bit, is_set in bits.items() if is_set)
-            part = shown.part if isinstance(shown, Record) else shown
-            registers = [status, int(health.beat_s * 2) & 0xFFFF, active.number, len(self._held)]
-            registers += [(part or 0) & 0xFFFF, VERDICT_CODES[verdict] if verdict else 0]
-        registers += _measurements(shown) if isinstance(shown, Record) else []
-        return registers + [0] * (STATUS_REGISTERS - len(registers))
+            registers = [status, int(health.beat_s * 2) & 0xFFFF, self._station.banks.active.number, len(self._held)]
+        if shown is None:
+            return registers + NO_RESULT
+        return registers + (invalid_registers(shown) if isinstance(shown, int) else result_registers(shown))
 
     def close(self) -> None:
         self._changer.shutdown()
@@ -107,17 +123,39 @@ class Handshake:
     def _changing(self) -> bool:
         return self._change is not None and not self._change.done()
 
+    def _shown(self) -> Record | int | None:
+        if not self._held or Control.ACKNOWLEDGE in self._control:
+            return None
+        station, first = self._station, self._held[0]
+        other_type = isinstance(first, Record) and first.part_type != station.banks.active.number
+        if other_type or self._changing or not station.health.can_judge:
+            self._held[0] = _without_pass(first)
+        return self._held[0]
+
     def _trigger(self, trigger_id: int) -> None:
+        """An earlier result could only be taken for this part's, or put every later one behind."""
+        if self._station.mode == "trigger" and (unread := len(self._held) + (self._awaited is not None)):
+            self._station.health.dropped["modbus"] += unread
+            self._held.clear()
+            self._awaited, self._overrun = None, True
         try:
-            if self._changing:
-                raise Trt3dadError("the bank is being changed")
-            self._station.feed.trigger("plc", trigger_id)
-            self._triggers += 1
+            refusal = "the bank is being changed" if self._changing else None
+            self._awaited = self._station.feed.trigger("plc", trigger_id, refusal)
+            self._awaited.add_done_callback(self._answer)
         except Trt3dadError:
-            self._station.health.dropped["requests"] += 1
             self._hold(trigger_id)
 
+    def _answer(self, answer: Future[Record]) -> None:
+        with self._lock:
+            if answer is self._awaited:
+                self._awaited = None
+                self._hold(answer.result())
+
+    def _withdraw_passes(self) -> None:
+        self._held = deque(map(_without_pass, self._held))
+
     def _hold(self, result: Record | int) -> None:
+        self._unread_since_s = min(self._unread_since_s, time.monotonic())
         if len(self._held) < MAX_HELD_RESULTS:
             self._held.append(result)
         else:
@@ -133,16 +171,5 @@ class Handshake:
 
 
 def _without_pass(held: Record | int) -> Record | int:
-    """A pass must not outlast a fault or a changeover."""
+    """A pass must not outlast a fault, a changeover or the PLC that it was meant for."""
     return (held.part or 0) if isinstance(held, Record) and held.verdict == "pass" else held
-
-
-def _measurements(record: Record) -> list[int]:
-    failed = sum(CHECK_BITS[name] for name, check in record.checks.items() if check.ratio > 1)
-    registers = [min(round((record.score or 0) * 1000), 0xFFFF), failed, min(len(record.defects), 0xFFFF)]
-    registers.append(min(round(record.latency_ms), 0xFFFF))
-    for defect in record.defects[:1]:
-        for value in (defect.depth_mm, defect.area_mm2, *defect.center_mm):
-            whole = max(min(round(value * 1000), 2**31 - 1), -(2**31))
-            registers += [(whole >> 16) & 0xFFFF, whole & 0xFFFF]
-    return registers

@@ -46,9 +46,13 @@ class ModbusOutput:
             SimData(STATUS_ADDRESS, count=STATUS_REGISTERS, datatype=DataType.REGISTERS, readonly=True),
         ]
         any_unit = SimDevice(0, registers, action=self._on_access)
-        server = ModbusTcpServer(any_unit, address=(settings.host, settings.port))
+        server = ModbusTcpServer(any_unit, address=(settings.host, settings.port), trace_connect=self._on_link)
         await server.serve_forever(background=True)
         return server
+
+    def _on_link(self, connected: bool) -> None:
+        if connected:
+            self.handshake.connect()
 
     async def _on_access(
         self, function: int, _start: int, address: int, count: int, registers: list[int], written: Any
@@ -57,7 +61,7 @@ class ModbusOutput:
             return ExcCodes.ILLEGAL_FUNCTION
         if written:
             registers[address : address + count] = written
-            self.handshake.write(*registers[:CONTROL_REGISTERS])
+            self.handshake.write(registers[0] if address == 0 else None, *registers[1:CONTROL_REGISTERS])
         else:  # all at once, so that one read never mixes two results
             registers[STATUS_ADDRESS : STATUS_ADDRESS + STATUS_REGISTERS] = self.handshake.read()
         return None

@@ -12,6 +12,8 @@ from trt3dad.runtime.camera import AnyCamera
 from trt3dad.serve.sources.base import POLL_S, Delivery, Source
 
 DISCOVERY_S = 5.0
+RESTING_S = 0.5
+"""A topic that is silent for this long belongs to a triggered camera, each of whose frames is a part."""
 
 
 def open_ros2(topic: str, camera: AnyCamera | None) -> Source:
@@ -90,17 +92,21 @@ def _receive(node: Any, executor: Any, topic: str, camera: AnyCamera | None) -> 
         if time.monotonic() > deadline_s:
             raise Trt3dadError(f"nothing publishes {topic}; check `ros2 topic list` and ROS_DOMAIN_ID")
         time.sleep(POLL_S)
+    resting_s = time.monotonic() + DISCOVERY_S
     while scans.follow_publishers():
         needs_info = scans.type != POINT_CLOUD and camera is None
         if needs_info:
             info.follow_publishers()
         executor.spin_once(timeout_sec=POLL_S)
-        if scans.newest is not None and needs_info and info.newest is None:
-            if time.monotonic() > deadline_s:
-                raise Trt3dadError(f"nothing arrives on {info.topic}; publish it, or give --camera")
+        now_s = time.monotonic()
+        if scans.newest is None:
+            deadline_s = now_s + DISCOVERY_S
+        elif not needs_info or info.newest is not None:
+            message, scans.newest = scans.newest, None
+            deadline_s, resting_s = now_s + DISCOVERY_S, now_s + RESTING_S
+            yield scan_from_message(topic, scans.type, message, info.newest, camera)
+        elif now_s > deadline_s:
+            raise Trt3dadError(f"nothing arrives on {info.topic}; publish it, or give --camera")
+        if now_s > resting_s:
             yield None
-            continue
-        message, scans.newest = scans.newest, None
-        yield None if message is None else scan_from_message(topic, scans.type, message, info.newest, camera)
-        deadline_s = time.monotonic() + DISCOVERY_S
     raise Trt3dadError(f"the publisher of {topic} has gone; start the camera's node again")

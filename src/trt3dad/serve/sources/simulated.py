@@ -19,4 +19,4 @@ def open_simulated(variant: str, realtime: bool) -> Source:
         scans = (shot.frame for shot in (Line().single_parts() if variant else Line().belt()))
         yield from paced((number / FRAMES_PER_S, scan) for number, scan in enumerate(scans)) if realtime else scans
 
-    return Source("sim", frames, live=realtime, parts_move=not variant)
+    return Source("sim", frames, live=realtime, parts_move=not variant, played=True)

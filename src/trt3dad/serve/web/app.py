@@ -121,7 +121,8 @@ def _commands(station: Station, camera: AnyCamera | None) -> APIRouter:
     @router.post("/trigger")
     async def trigger(body: Trigger | None = None) -> Record:
         """Judges the part in view, on the first frame from now in which it is whole."""
-        return await asyncio.wrap_future(station.feed.trigger("trigger", body.part if body else None))
+        answer = await asyncio.to_thread(station.feed.trigger, "trigger", body.part if body else None)
+        return await asyncio.wrap_future(answer)
 
     @router.get("/banks")
     async def banks() -> list[BankEntry]:

@@ -1,0 +1,135 @@
+"""How far the background's plane has moved since it was taught: a belt wears, a sensor warms up, a mount sags.
+
+Each scan is measured by itself, on a few hundred points, so a stored scan gets the same verdict on any day.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from trt3dad.errors import BackgroundError
+from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit
+
+Drift: TypeAlias = tuple[int, int, int]
+"""The plane's rise towards the sensor, in steps: at the middle of the view, and further at the ends of its two axes."""
+
+# In clearances, each of which is about five deviations of the background's noise.
+_STEP, _ON_PLANE, _FARTHEST = 0.1, 0.6, 10.0
+_SPAN = 0.75
+"""Of the view, each way. A plane that reaches less far may be a part's."""
+_FEWEST_ON_PLANE, _LEAST_DATA = 30, 0.01
+_TEACH_AGAIN = "clear the view, or calibrate anew with --background"
+_SAMPLES = np.random.default_rng(0).random(600)
+_TRIPLES = np.random.default_rng(1).random((3, 48))
+
+
+class DriftGauge:
+    def __init__(self, learned: dict[str, Array], unit: Unit, box_mm: Sequence[float] | None) -> None:
+        self._learned, self._unit, self._T_grid_scan = learned, unit, learned["T_grid_scan"]
+        floor_mm = learned["floor_mm"]
+        flat = (floor_mm > 0) & (floor_mm < 3 * np.quantile(floor_mm[floor_mm > 0], 0.15))
+        self._clearance_mm, self._flat = float(np.median(floor_mm[flat])), flat
+        self._watched = flat & (learned["rim"] == 0)
+        rows, columns = np.indices(flat.shape)
+        if box_mm:
+            x_mm, y_mm = np.tensordot(np.linalg.inv(self._T_grid_scan)[:2], [rows, columns, 0 * rows, 1 + 0 * rows], 1)
+            self._watched &= (box_mm[0] <= x_mm) & (x_mm <= box_mm[3]) & (box_mm[1] <= y_mm) & (y_mm <= box_mm[4])
+        cells = np.argwhere(self._watched if self._watched.any() else flat)
+        low, high = cells.min(axis=0), cells.max(axis=0) + 1
+        self._places = np.eye(3)
+        """From (1, row, column) to (1, u, v), where u and v run from -1 to 1 across what is watched."""
+        self._places[1:] = np.c_[-(high + low), 2 * np.eye(2)] / (high - low)[:, None]
+
+    def measure(self, scan: Scan) -> Drift:
+        """No drift where the scan shows too little of the plane to tell."""
+        lens = self._learned.get("intrinsics")
+        if isinstance(scan, DepthFrame) and lens is not None and abs(scan.camera.fx - lens[0]) > 0.5:
+            return 0, 0, 0  # the scene refuses another camera, and says so
+        on_grid = _sample_mm(scan, self._unit) @ self._T_grid_scan[:3, :3].T + self._T_grid_scan[:3, 3]
+        on_grid = on_grid[((on_grid[:, :2] >= 0) & (on_grid[:, :2] < self._watched.shape)).all(axis=1)]
+        on_grid = on_grid[self._watched[tuple(on_grid[:, :2].astype(np.intp).T)]]
+        if len(on_grid) < _FEWEST_ON_PLANE:
+            return 0, 0, 0
+        places = on_grid[:, :2] @ self._places[:, 1:].T + self._places[:, 0]
+        heights = on_grid[:, 2] / self._clearance_mm
+        on_plane = np.abs(heights) < _ON_PLANE
+        if on_plane.mean() > 0.5 and np.abs(_fit(places[on_plane], heights[on_plane])).max() < _STEP / 2:
+            return 0, 0, 0
+        rise = _lowest_plane(places, heights)
+        for _ in range(2):
+            on_plane = np.abs(heights - places @ rise) < _ON_PLANE
+            rise = _fit(places[on_plane], heights[on_plane])
+        if on_plane.sum() < _FEWEST_ON_PLANE or np.ptp(places[on_plane, 1:], axis=0).min() < 2 * _SPAN:
+            return 0, 0, 0
+        if (farthest := float(np.abs(rise).sum())) > _FARTHEST:
+            raise BackgroundError(
+                f"the background no longer fits: it lies up to {farthest * self._clearance_mm:.1f} mm "
+                f"{'closer' if rise[0] > 0 else 'farther'} than it was taught, and "
+                f"{_FARTHEST * self._clearance_mm:.1f} mm are followed; {_TEACH_AGAIN}"
+            )
+        middle, along_u, along_v = np.rint(rise / _STEP).astype(int).tolist()
+        return middle, along_u, along_v
+
+    def moved(self, drift: Drift) -> dict[str, Array]:
+        """What was learned, moved by the drift. Limits come one step nearer, so that rounding lets no belt through."""
+        learned, T_grid_scan = dict(self._learned), self._T_grid_scan
+        step_mm = _STEP * self._clearance_mm
+        rise_grid_mm = np.multiply(drift, step_mm) @ self._places
+        rise_mm = rise_grid_mm @ np.vstack([(0, 0, 0, 1), T_grid_scan[:2]])
+        learned["T_grid_scan"] = T_grid_scan - np.outer((0, 0, 1, 0), rise_mm)
+        # Rails and fixtures come closer with a sagging camera, but do not sink with a worn belt.
+        rows, columns = np.indices(self._flat.shape)
+        sunk_mm = np.maximum(-(rise_grid_mm[0] + rise_grid_mm[1] * rows + rise_grid_mm[2] * columns), 0)
+        learned["floor_mm"] = (learned["floor_mm"] + step_mm + sunk_mm * ~self._flat).astype(np.float32)
+        rise_mm[3] += step_mm
+        if "plane" in learned:
+            learned["plane"] = learned["plane"] - rise_mm
+        if "far_mm" in learned:
+            learned["far_mm"] = self._moved_depths_mm(rise_mm)
+        return learned
+
+    def _moved_depths_mm(self, rise_mm: Array) -> Array:
+        far_mm, (fx, fy, cx, cy) = self._learned["far_mm"], self._learned["intrinsics"].astype(np.float32)
+        rows, columns = np.ogrid[: len(far_mm), : far_mm.shape[1]]
+        x, y = (columns.astype(np.float32) - cx) / fx, (rows.astype(np.float32) - cy) / fy
+        z_mm = np.nan_to_num(far_mm, posinf=0)
+        (nx, ny, nz, d), (ax, ay, az, b) = self._T_grid_scan[2].tolist(), rise_mm.tolist()
+        slope, risen_mm = nx * x + ny * y + nz, (ax * x + ay * y + az) * z_mm + b
+        flat = np.abs(slope * z_mm + d - self._clearance_mm) < 2 * self._clearance_mm
+        return np.asarray(far_mm + np.where(flat, risen_mm, risen_mm.clip(0)) / np.minimum(slope, -0.05), np.float32)
+
+
+def require_view(scan: Scan, unit: Unit, boxes: list[Array], grid_shape: tuple[int, ...]) -> None:
+    """Refuses a scan in which no part could show. `boxes` are those of what stands out, in tiles of the grid."""
+    if not boxes and np.isfinite(_sample_mm(scan, unit)[:, 2]).mean() < _LEAST_DATA:
+        raise BackgroundError("the scan has no data, not even the background; check the sensor's window and light")
+    if any((box[1] - box[0] >= np.subtract(grid_shape, 2)).any() for box in boxes):
+        raise BackgroundError(f"the background no longer fits, or something lies across the whole view; {_TEACH_AGAIN}")
+
+
+def _sample_mm(scan: Scan, unit: Unit) -> Array:
+    """NaN where there is no data."""
+    picks = (_SAMPLES * len(scan)).astype(np.intp)[: len(scan)]
+    if isinstance(scan, DepthFrame):
+        counts = scan.depth.take(picks)
+        z_mm = np.where((counts > 0) & (counts != SATURATED_COUNT), counts * scan.mm_per_count, np.nan)[:, None]
+        return np.hstack([scan.camera.rays().reshape(-1, 2)[picks] * z_mm, z_mm])
+    if isinstance(scan, HeightMap):
+        (rows, columns), (x_mm, y_mm) = np.divmod(picks, scan.heights.shape[1]), scan.camera.axes_mm(scan.heights.shape)
+        z_mm = HeightMap(scan.heights[None, rows, columns], scan.camera).z_mm()[0]
+        return np.column_stack([x_mm[columns], y_mm[rows], z_mm])
+    return PointCloud(scan.points.reshape(-1, 3)[picks], scan.unit).points_mm(unit)
+
+
+def _fit(places: Array, heights: Array) -> Array:
+    return np.asarray(np.linalg.solve(places.T @ places + 1e-9 * np.eye(3), places.T @ heights))
+
+
+def _lowest_plane(places: Array, heights: Array) -> Array:
+    """Of planes through three points, that with most points on it and fewest beneath: parts lie on the background."""
+    triples = (_TRIPLES.T * len(heights)).astype(np.intp)
+    planes = np.linalg.solve(places[triples] + 1e-9 * np.eye(3), heights[triples, None])[..., 0]
+    above = heights - planes @ places.T
+    return np.asarray(planes[((np.abs(above) < _ON_PLANE).sum(axis=1) - 3 * (above < -1).sum(axis=1)).argmax()])

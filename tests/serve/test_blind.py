@@ -1,0 +1,136 @@
+"""No part goes by without a verdict, or a fault that says so."""
+
+import re
+import threading
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.serve.harness import PATIENCE_S, FakeCamera, afresh, running, until, upload
+from tests.serve.plc import FAULT, INVALID, READY, VALID, wired
+from trt3dad import DepthFrame
+from trt3dad.io.scans import encode_scan
+from trt3dad.serve.sources import Source, folder
+
+
+def closer(frame, by_mm):
+    return DepthFrame(np.where(frame.depth, frame.depth - np.int32(by_mm * 10), 0).astype(np.uint16), frame.camera)
+
+
+@pytest.fixture(scope="module")
+def belt(line):
+    return list(line.belt(10, step_mm=45, stock=1))
+
+
+def camera_of(frames, period_s=0.0):
+    """Sends the frames, and then waits."""
+
+    def send():
+        for number, frame in enumerate(frames):
+            time.sleep(period_s)
+            yield afresh(frame, number)
+        threading.Event().wait()
+
+    return {"source": Source("camera", send), "camera_timeout_s": PATIENCE_S}
+
+
+@pytest.mark.parametrize("by_mm", [1, -1.5])
+def test_parts_are_judged_while_the_belt_drifts(bank, belt, by_mm):
+    frames = (closer(shot.frame, min(number / 10, 1) * by_mm) for number, shot in enumerate(belt))
+    with running([bank], Source("belt", lambda: frames, live=False), once=True) as served:
+        served.thread.join()
+    assert [(record.part, record.verdict) for record in served.records] == [(n, "pass") for n in range(1, 11)]
+
+
+def test_a_single_scan_follows_the_belt_or_says_that_it_no_longer_fits(bank, frames):
+    with running([bank]) as served:
+        scans = [closer(frames.good, 1), closer(frames.dented, 1), closer(frames.empty, 1), closer(frames.good, 20)]
+        results = [upload(served.http, scan).json() for scan in scans]
+    assert [result["verdict"] for result in results] == ["pass", "reject", "empty", "invalid"]
+    assert "the background no longer fits" in results[-1]["reason"]
+
+
+@pytest.mark.parametrize(("by_mm", "cause"), [(20, "no longer fits.* closer"), (-20, " farther"), (None, "no data")])
+def test_a_background_that_does_not_fit_is_a_fault(bank, frames, by_mm, cause):
+    blank = DepthFrame(np.zeros_like(frames.empty.depth), frames.empty.camera)
+    camera = FakeCamera(closer(frames.empty, by_mm) if by_mm else blank)
+    with wired([bank], camera.source, mode="part") as (served, plc):
+        until(lambda: served.records)
+        assert plc.wait(VALID)[0] == FAULT | VALID | INVALID
+        assert re.search(cause, served.health()["faults"]["source"])
+        camera.frame = frames.good
+        plc.wait(READY)
+        until(lambda: len(served.records) > 1)
+    assert [(record.origin, record.verdict) for record in served.records] == [("fault", "invalid"), ("part", "pass")]
+
+
+def test_a_stall_in_which_parts_pass_is_reported_to_the_plc(bank, belt):
+    def stalling():
+        yield from (shot.frame for shot in belt[:12])
+        time.sleep(0.6)
+        yield from (shot.frame for shot in belt[27:])
+
+    with wired([bank], **camera_of(stalling(), 0.01)) as (served, plc):
+        until(lambda: served.station.feed.frames_read == len(belt) - 15)
+        assert served.health()["dropped"].get("stalls")
+        assert "stalled" in until(lambda: [record for record in served.records if record.origin == "fault"])[0].reason
+        while plc.wait(VALID)[4:6] != [0, 4]:
+            plc.acknowledge()
+
+
+def test_a_belts_camera_that_is_alive_but_sends_nothing_is_a_fault(bank, frames):
+    def resting():
+        yield frames.empty
+        while True:
+            time.sleep(0.01)
+            yield None
+
+    with running([bank], Source("camera", resting), camera_timeout_s=0.2) as served:
+        assert "stopped sending frames" in until(lambda: served.records)[0].reason
+
+
+@pytest.mark.parametrize("waits_first", [True, False])
+def test_each_frame_of_a_hardware_triggered_camera_gets_a_verdict(bank, frames, stand_in, waits_first):
+    released = threading.Event()
+    stand_in.before = lambda scan: released.wait()
+
+    def burst():
+        yield from [None] * waits_first
+        yield from (afresh(frames.good, number) for number in range(20))
+        yield None
+        released.set()
+
+    with running([bank], Source("camera", burst), mode="frame", once=True) as served:
+        served.thread.join()
+    assert [record.part for record in served.records] == list(range(1, 21))
+    assert not waits_first or sum(record.verdict == "pass" for record in served.records) >= 16
+
+
+def test_a_file_that_is_rewritten_behind_a_backlog_gets_a_line_for_each_scan(bank, frames, tmp_path, stand_in):
+    released, good = threading.Event(), encode_scan(frames.good)
+    stand_in.before = lambda scan: released.wait()
+    for number in range(6):
+        (tmp_path / f"{number}.npz").write_bytes(good)
+    with running([bank], name=str(tmp_path)) as served:
+        listing = getattr(served.station.feed.source, "arrivals", None)
+        for name, content in [("a", encode_scan(frames.dented))] * 2 + [("a", good), ("b", good[:9000]), ("b", good)]:
+            (tmp_path / f"{name}.npz").write_bytes(content)
+            for _ in range(2 if listing else 0):
+                listing.look()
+                time.sleep(0.11)
+        released.set()
+        until(lambda: served.records[-1:] and served.records[-1].source.endswith("b.npz"))
+    told = [(record.source[-5], record.verdict) for record in served.records[6:]]
+    assert told == [("a", "invalid"), ("a", "invalid"), ("a", "pass"), ("b", "pass")]
+
+
+def test_an_image_that_is_no_scan_gets_a_line_unless_it_lies_beside_its_scan(bank, frames, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "PATIENCE_S", 0)
+    for name in ("a.png", "b.png"):
+        Image.fromarray((frames.good.depth >> 8).astype(np.uint8)).save(tmp_path / name)
+    (tmp_path / "b.npz").write_bytes(encode_scan(frames.good))
+    with running([bank], name=str(tmp_path), once=True) as served:
+        served.thread.join()
+    assert sorted((r.source[-5:], r.verdict) for r in served.records) == [("a.png", "invalid"), ("b.npz", "pass")]

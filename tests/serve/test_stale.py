@@ -1,0 +1,156 @@
+"""A part is never passed on another's scan, nor on an old one."""
+
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.serve.harness import FakeCamera, afresh, running, until
+from tests.serve.plc import BUSY, FAULT, INVALID, PASS, READY, VALID, wired
+from trt3dad.io.scans import encode_scan
+from trt3dad.serve.archive import read_records
+from trt3dad.serve.sources import Source
+
+PASSED, REJECTED, NOT_JUDGED = 1, 2, 4
+TIMEOUT_S = 0.5
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "scans").mkdir()
+    return tmp_path / "scans"
+
+
+@pytest.fixture
+def write(folder, frames):
+    """Puts scans of these kinds into the folder, all but at once."""
+    encoded = {kind: encode_scan(getattr(frames, kind)) for kind in ("good", "dented")}
+
+    def write(*kinds):
+        first = len(list(folder.iterdir()))
+        for number, kind in enumerate(kinds, first):
+            (folder / f".{number}").write_bytes(encoded[kind])
+        for number in range(first, first + len(kinds)):
+            (folder / f".{number}").rename(folder / f"{number:02}.npz")
+
+    return write
+
+
+@pytest.fixture
+def triggered(bank, folder):
+    return lambda: wired([bank], None, name=str(folder), mode="trigger", trigger_timeout_s=TIMEOUT_S)
+
+
+def verdict(plc, scanner):
+    plc.wait(READY)
+    code = plc.trigger(1, then=scanner)[5]
+    plc.acknowledge()
+    return code
+
+
+def test_files_from_before_a_trigger_do_not_answer_it(triggered, write):
+    write("good", "good", "good")
+    with triggered() as (served, plc):
+        assert verdict(plc, lambda: write("dented")) == REJECTED
+        write("good")  # a stray
+        assert verdict(plc, lambda: write("dented")) == REJECTED
+        assert verdict(plc, lambda: write("good")) == PASSED
+    assert [(r.source[-6:-4], r.verdict) for r in served.records if r.origin != "plc"] == [("04", "invalid")]
+
+
+def test_a_stray_that_overtakes_the_triggers_own_scan_is_not_taken(bank, folder, write):
+    def scanner():
+        write("good")
+        time.sleep(0.3)
+        write("dented")
+
+    with wired([bank], None, name=str(folder), mode="trigger") as (_, plc):
+        assert verdict(plc, scanner) == NOT_JUDGED
+
+
+def test_a_scan_too_many_withdraws_the_pass_before_it(triggered, write):
+    with triggered() as (_, plc):
+        assert plc.trigger(1, then=lambda: write("good"))[0] & PASS
+        write("dented")
+        plc.wait(INVALID)
+
+
+def test_a_late_scan_is_not_the_next_parts_and_the_part_after_starts_clean(triggered, write, monkeypatch):
+    monkeypatch.setattr("trt3dad.serve.gates.LATE_SCAN_S", 0, raising=False)  # however late
+    with triggered() as (_, plc):
+        assert verdict(plc, lambda: None) == NOT_JUDGED
+        assert verdict(plc, lambda: write("good", "dented")) == NOT_JUDGED
+        assert verdict(plc, lambda: write("good")) == PASSED
+
+        assert verdict(plc, lambda: None) == NOT_JUDGED
+        write("good")
+        assert verdict(plc, lambda: write("dented")) == REJECTED
+
+
+def test_after_a_scan_that_never_comes_one_part_is_in_doubt(triggered, write):
+    with triggered() as (_, plc):
+        scanners = [lambda: None, lambda: write("good"), lambda: write("good")]
+        assert [verdict(plc, scanner) for scanner in scanners] == [NOT_JUDGED, NOT_JUDGED, PASSED]
+
+
+def test_a_scanner_that_is_always_too_slow_passes_nothing(triggered, write):
+    timers = [threading.Timer(1.5 * TIMEOUT_S, write, ["good"]) for _ in range(4)]
+    with triggered() as (_, plc):
+        assert [verdict(plc, timer.start) for timer in timers] == [NOT_JUDGED] * 4
+    timers[-1].join()
+
+
+def test_a_camera_that_repeats_a_frame_is_a_fault(bank, frames):
+    camera = FakeCamera(frames.good)
+    with wired([bank], camera.source, mode="trigger") as (served, plc):
+        plc.wait(READY)
+        camera.state, seen = "frozen", served.station.feed.frames_read
+        until(lambda: served.station.feed.frames_read > seen + 1)
+        assert plc.trigger(1)[5] == NOT_JUDGED
+        plc.acknowledge()
+        assert not plc.wait(FAULT)[0] & READY
+        assert "repeats the same frame" in served.health()["faults"]["source"]
+        camera.state = "working"
+        assert verdict(plc, lambda: None) == PASSED
+
+
+def test_a_frame_that_was_under_way_at_the_trigger_is_not_judged(bank, frames):
+    exposed, triggered = threading.Event(), threading.Event()
+
+    def camera():
+        yield afresh(frames.good, 0)
+        exposed.set()
+        triggered.wait()
+        yield afresh(frames.good, 1)
+        yield from FakeCamera(frames.dented).source.frames()
+
+    options = {"mode": "trigger", "camera_timeout_s": 60, "trigger_timeout_s": 60}
+    with wired([bank], Source("camera", camera), **options) as (_, plc):
+        exposed.wait()
+        assert verdict(plc, triggered.set) == REJECTED
+
+
+@pytest.mark.parametrize("history_of", ["now", "0.1.0"])
+def test_a_restart_judges_only_what_the_history_does_not_hold(bank, folder, write, tmp_path, history_of):
+    history = {"folder": tmp_path}
+    write("good", "good", "good")
+    if history_of == "now":
+        os.utime(folder / "00.npz", (time.time() + 3600,) * 2)  # from a server whose clock is ahead
+    with running([bank], name=str(folder), history=history) as served:
+        until(lambda: len(served.records) == 3)
+    if history_of == "0.1.0":
+        with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database, database:
+            database.execute("UPDATE verdicts SET record = json_remove(record, '$.file_time')")
+    write("dented")
+    shutil.copy(folder / "03.npz", folder / "01.npz")
+    with wired([bank], None, name=os.path.relpath(folder), history=history) as (served, plc):
+        until(lambda: served.records[-1:] and served.records[-1].source.endswith("03.npz"))
+        assert [(r.source[-6:-4], r.verdict) for r in served.records] == [("01", "reject"), ("03", "reject")]
+        assert (plc.wait(VALID)[0] & (PASS | BUSY), plc.read()[3]) == (0, 2)
+    with running([bank], name=str(folder), history=history, once=True) as served:
+        served.thread.join()
+    assert (len(served.records), len(list(read_records(tmp_path)))) == (4, 9)

@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tests.serve.plc import FAULT, INVALID, READY, VALID, wired
 from trt3dad import DepthFrame
 from trt3dad.io.scans import encode_scan
 from trt3dad.serve.sources import Source, folder
+from trt3dad.sim.line import Line
 
 
 def closer(frame, by_mm):
@@ -36,17 +38,26 @@ def camera_of(frames, period_s=0.0):
     return {"source": Source("camera", send), "camera_timeout_s": PATIENCE_S}
 
 
-@pytest.mark.parametrize("by_mm", [1, -1.5])
-def test_parts_are_judged_while_the_belt_drifts(bank, belt, by_mm):
-    frames = (closer(shot.frame, min(number / 10, 1) * by_mm) for number, shot in enumerate(belt))
+def drifted(closer_mm, tilt_deg=0.0):
+    """The line, seen from a camera that has moved."""
+    line = Line()
+    line.rig = replace(line.rig, distance=line.rig.distance - closer_mm / 1000, tilt_deg=line.rig.tilt_deg + tilt_deg)
+    line._belts = [line.rig.measure_belt(np.random.default_rng(0))]
+    return line
+
+
+def test_parts_are_judged_while_the_belt_drifts(bank):
+    lines = [drifted(0), drifted(1), drifted(3, 0.3), drifted(-2)]
+    frames = (shot.frame for line in lines for shot in line.belt(2, step_mm=45, stock=1))
     with running([bank], Source("belt", lambda: frames, live=False), once=True) as served:
         served.thread.join()
-    assert [(record.part, record.verdict) for record in served.records] == [(n, "pass") for n in range(1, 11)]
+    assert [(record.part, record.verdict) for record in served.records] == [(n, "pass") for n in range(1, 9)]
 
 
 def test_a_single_scan_follows_the_belt_or_says_that_it_no_longer_fits(bank, frames):
+    good = next(drifted(1).single_parts(1, stock=1)).frame
     with running([bank]) as served:
-        scans = [closer(frames.good, 1), closer(frames.dented, 1), closer(frames.empty, 1), closer(frames.good, 20)]
+        scans = [good, closer(frames.dented, 1), closer(frames.empty, 1), closer(frames.good, 20)]
         results = [upload(served.http, scan).json() for scan in scans]
     assert [result["verdict"] for result in results] == ["pass", "reject", "empty", "invalid"]
     assert "the background no longer fits" in results[-1]["reason"]

@@ -53,6 +53,22 @@ def test_only_the_part_is_left(taught_as, seen_as, backgrounds):
         scene.isolate(seen_as(belt(13, np.s_[90:150, :40], rail=rail)))
 
 
+@pytest.mark.parametrize("taught_as", [same, as_cloud])
+@pytest.mark.parametrize("seen_as", [same, as_cloud])
+@pytest.mark.parametrize("backgrounds", [0, 4])
+@pytest.mark.parametrize("closer_mm", [3, -8])
+def test_the_background_is_followed_and_a_rail_does_not_sink_with_it(taught_as, seen_as, backgrounds, closer_mm):
+    rail = backgrounds > 0
+    empty = [taught_as(belt(seed)) for seed in range(backgrounds)]
+    scene = teach_scene(SceneSettings(remove_plane=not rail), "m", empty, [taught_as(belt(10, BLOCK, rail=rail))])
+    depth, thin = belt(12, rail=rail).depth.astype(int), np.s_[60:220, 30:290]  # over half of the view
+    depth[np.r_[:20, 30:241] if rail else slice(None)] -= 10 * closer_mm
+    depth[thin] -= 40
+    part = kept(scene.isolate(seen_as(DepthFrame(np.where(depth > 1000, depth, 0).astype(np.uint16), CAMERA))))
+    assert part[thin].mean() > 0.97
+    assert part.sum() - part[thin].sum() < 30
+
+
 def test_parts_larger_than_the_view_are_still_judged():
     wide = np.s_[90:150, :]
     scene = teach_scene(SceneSettings(), "m", [belt(0)], [belt(1, wide)])

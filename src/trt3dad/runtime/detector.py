@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from trt3dad.runtime.registration.alignment import align
 from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import CheckName, Pose, Result
 from trt3dad.runtime.scan import PointCloud, Scan, as_scan, picture_of
+from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.surface.check import SurfaceCheck
 
 
@@ -61,10 +63,16 @@ class Detector:
 
     def inspect(self, scan: Scan | Array, *, source: str = "", maps: bool = False) -> Result:
         """Judges an (N, 3) array in the bank's unit, a depth image from the bank's camera, or a scan."""
+        return self.inspect_with(self.examine, scan, source, maps)
+
+    def inspect_with(
+        self, examine: Callable[[Scan], Examination | None], scan: Scan | Array, source: str, maps: bool
+    ) -> Result:
+        """As `inspect`, for callers that examine a scan their own way."""
         start_s, examination = time.perf_counter(), None
         try:
             scan = as_scan(scan, self.bank.camera)
-            examination = self.examine(scan)
+            examination = examine(scan)
             result = Result(verdict="empty", reason="no part in view") if examination is None else judge(examination)
         except ScanError as error:
             result = Result(verdict="invalid", reason=str(error))
@@ -77,21 +85,30 @@ class Detector:
         result.source, result.latency_ms = source, (time.perf_counter() - start_s) * 1000
         return result
 
-    def examine(self, scan: Scan) -> Examination | None:
-        """Runs the checks. None if there is no part."""
+    def examine(self, scan: Scan, scene: Scene | None = None) -> Examination | None:
+        """Runs the checks. None if there is no part. A piece of a scan needs the `scene` that fits the whole."""
+        prepared = self.prepare(scan, scene)
+        return prepared and self.check(*prepared)
+
+    def prepare(self, scan: Scan, scene: Scene | None = None) -> tuple[Part, Resampled] | None:
         bank, device = self.bank, self.device
         with device.stage("scene"):
             resampled = bank.scene.resample(scan)
-            scan = bank.scene.isolate(resampled.scan)
+            scene = scene or bank.scene.fitted(resampled.scan)
+            scan = scene.isolate(resampled.scan)
         with device.stage("clean"):
             raw = self._ingest(scan)
             if raw is None:
                 return None
             camera = None if isinstance(scan, PointCloud) else scan.camera
             surroundings = resampled.scan if camera or scan is not resampled.scan else None
-            part = Part.prepare(device, raw, camera, bank.sensor, bank.settings, surroundings, picture_of(scan))
+            sensor = bank.sensor.model_copy(update={"floor": scene.floor}) if any(scene.drift or ()) else bank.sensor
+            part = Part.prepare(device, raw, camera, sensor, bank.settings, surroundings, picture_of(scan))
             part.require_density()
+        return part, resampled
 
+    def check(self, part: Part, resampled: Resampled) -> Examination:
+        device = self.device
         findings: dict[CheckName, Finding] = {}
         alignment = pose = None
         if self._shape:

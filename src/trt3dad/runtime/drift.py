@@ -22,7 +22,8 @@ _SPAN = 0.75
 _FEWEST_ON_PLANE, _LEAST_DATA = 30, 0.01
 _TEACH_AGAIN = "clear the view, or calibrate anew with --background"
 _SAMPLES = np.random.default_rng(0).random(600)
-_TRIPLES = np.random.default_rng(1).random((3, 48))
+_TRIPLES = np.random.default_rng(1).random((64, 3)) ** 2
+"""Ranks by height, as shares. Low points are the likelier to be background."""
 
 
 class DriftGauge:
@@ -74,6 +75,8 @@ class DriftGauge:
 
     def moved(self, drift: Drift) -> dict[str, Array]:
         """What was learned, moved by the drift. Limits come one step nearer, so that rounding lets no belt through."""
+        if not any(drift):
+            return self._learned
         learned, T_grid_scan = dict(self._learned), self._T_grid_scan
         step_mm = _STEP * self._clearance_mm
         rise_grid_mm = np.multiply(drift, step_mm) @ self._places
@@ -129,7 +132,7 @@ def _fit(places: Array, heights: Array) -> Array:
 
 def _lowest_plane(places: Array, heights: Array) -> Array:
     """Of planes through three points, that with most points on it and fewest beneath: parts lie on the background."""
-    triples = (_TRIPLES.T * len(heights)).astype(np.intp)
+    triples = np.argsort(heights)[(_TRIPLES * len(heights)).astype(np.intp)]
     planes = np.linalg.solve(places[triples] + 1e-9 * np.eye(3), heights[triples, None])[..., 0]
     above = heights - planes @ places.T
     return np.asarray(planes[((np.abs(above) < _ON_PLANE).sum(axis=1) - 3 * (above < -1).sum(axis=1)).argmax()])

@@ -1,5 +1,6 @@
 """Judges each part of a tray or a scatter by itself."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ def inspect_each_part(detector: Detector, scan: Scan | Array, *, source: str = "
     try:
         scan = as_scan(scan, detector.bank.camera)
         resampled = scene.resample(scan)
+        scene = scene.fitted(resampled.scan)
         foreground = scene.foreground(resampled.scan)
         if len(foreground.blobs) > MAX_PARTS:
             raise ScanError(f"it shows {len(foreground.blobs):,} parts and the limit is {MAX_PARTS:,}; check the scene")
@@ -44,7 +46,7 @@ def inspect_each_part(detector: Detector, scan: Scan | Array, *, source: str = "
     scores = np.full(len(resampled.scan) if maps else 0, np.nan, np.float32)
     for row, members in enumerate(_reading_order(found, _picture_axes(scan, scene.sensor_side)), 1):
         for column, (piece, center_mm, size_mm) in enumerate(members, 1):
-            result = detector.inspect(piece.scan, source=source, maps=maps)
+            result = detector.inspect_with(partial(detector.examine, scene=scene), piece.scan, source, maps)
             if result.point_scores is not None:
                 scores[piece.rows] = np.fmax(scores[piece.rows], result.point_scores)
             place = {"part": len(parts) + 1, "row": row, "column": column, "center_mm": center_mm, "size_mm": size_mm}

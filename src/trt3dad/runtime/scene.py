@@ -79,6 +79,8 @@ class Scene:
     sensor_side         present if the good scans were height maps or grids: 1 if seen from +z, and -1 if from -z
     side_assumed, panel present if calibration took that side without proof, or kept a plane as the part's own
     """
+    drift: Drift | None = None
+    """Set once it has been fitted to a scan."""
     _limits: dict[tuple[Camera, str], _PixelLimits] = field(default_factory=dict, init=False, repr=False, compare=False)
     _floors: dict[tuple[OrthographicCamera, tuple[int, ...]], Array] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -126,13 +128,14 @@ class Scene:
         return foreground.extract(foreground.blobs)
 
     def fitted(self, scan: Scan) -> "Scene":
-        """This scene with its background moved to where the scan shows it."""
-        if not self.separates_parts or not any(drift := self._gauge.measure(scan)):
+        """This scene with its background moved to where the scan shows it. What it gives follows no further."""
+        if self.drift is not None or not self.separates_parts:
             return self
+        drift = self._gauge.measure(scan)
         if (moved := self._moved.get(drift)) is None:
             if len(self._moved) >= _MOST_MOVED_SCENES:
                 self._moved.clear()
-            moved = self._moved[drift] = replace(self, learned=self._gauge.moved(drift))
+            moved = self._moved[drift] = replace(self, learned=self._gauge.moved(drift), drift=drift)
         return moved
 
     @cached_property

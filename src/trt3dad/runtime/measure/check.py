@@ -19,6 +19,7 @@ from trt3dad.runtime.measure.spec import PART, DimensionName
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.result import CheckScore, Defect, Measurement
+from trt3dad.runtime.shape.dimensions import floor_beside
 from trt3dad.runtime.shape.reasons import describe_defects
 
 _NO_VALUE_RATIO = 2.0  # the score of a feature that has no value to hold against its tolerance
@@ -44,12 +45,9 @@ class _Fault(NamedTuple):
 
 def specimen_of(part: Part, alignment: Alignment) -> Specimen:
     """In the template's frame."""
-    viewpoint, floor = alignment.viewpoint, None
+    viewpoint, floor = alignment.viewpoint, floor_beside(part, alignment)
     if viewpoint is None:
         return Specimen(part.cloud.grid, alignment.T_template_part)
-    if part.sensor.floor is not None:
-        floor = np.array(part.sensor.floor)
-        floor[3] += floor[:3] @ part.cloud.origin_mm
     own_pixels = part.camera is not None and has_straight_rays(part.camera)
     surface = part.view(viewpoint) if own_pixels else part.cloud.grid
     return Specimen(surface, alignment.T_template_part, floor, viewpoint.eye[:3])

@@ -22,7 +22,13 @@ def form_measures(form: Form, coefficients: Array) -> Measures:
 
 
 def height_mm(part: Part, alignment: Alignment) -> float | None:
-    """Of the template's origin, above the belt that lies beside the part in this very scan, which may have drifted."""
+    """Of the template's origin, above the belt."""
+    floor = floor_beside(part, alignment)
+    return None if floor is None else float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
+
+
+def floor_beside(part: Part, alignment: Alignment) -> Array | None:
+    """The plane of the belt that lies beside the part in this very scan, which may have drifted."""
     if part.sensor.floor is None or alignment.viewpoint is None:
         return None
     floor, view = np.array(part.sensor.floor), part.view(alignment.viewpoint)
@@ -34,4 +40,5 @@ def height_mm(part: Part, alignment: Alignment) -> float | None:
     above_mm = float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
     belt_mm = view.projection.unproject(pixels, measured[pixels]) @ floor[:3] + floor[3]
     belt_mm = belt_mm[np.abs(belt_mm) < abs(above_mm) / 2 + view.step_mm]  # a clamp or a rail is not the belt
-    return above_mm - (float(np.median(belt_mm)) if len(belt_mm) > _BACKDROP_SAMPLE / 8 else 0.0)
+    floor[3] -= np.median(belt_mm) if len(belt_mm) > _BACKDROP_SAMPLE / 8 else 0.0
+    return floor

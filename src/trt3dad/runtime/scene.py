@@ -18,6 +18,7 @@ from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCl
 
 _FEWEST_HOLLOW_TILES = 12
 _MOST_MOVED_SCENES = 8
+_INTRUDER_SHARE = 0.05
 
 
 def _ordered(box: tuple[float, ...]) -> tuple[float, ...]:
@@ -125,7 +126,11 @@ class Scene:
                 "the plane that was taken for the belt has a hollow; calibrate with --keep-plane if that plane "
                 "belongs to the part, and with --remove-plane if it does not"
             )
-        return foreground.extract(foreground.blobs)
+        blobs = foreground.blobs
+        if self.settings.box_mm and len(blobs) > 1:  # the corners of a stand reach into any box around a round part
+            fewest = _INTRUDER_SHARE * max(blob.points for blob in blobs)
+            blobs = [blob for blob in blobs if blob.points > fewest or not foreground.is_cut(blob)]
+        return foreground.extract(blobs)
 
     def fitted(self, scan: Scan) -> "Scene":
         """This scene with its background moved to where the scan shows it. What it gives follows no further."""

@@ -1,0 +1,102 @@
+"""From a profiler's scans to verdicts, and trays of parts."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from tests.profiler.bracket import FLAW_MM, FLAW_RADIUS_MM, cloud, depth_frame, flaw, height_map, scene
+from tests.profiler.test_scenes import PANELS
+from trt3dad import Bank, Detector, PointCloud, Settings, calibrate, inspect_each_part
+from trt3dad.cli import app
+from trt3dad.io.scans import encode_scan
+
+SETTINGS = Settings(checks=("surface", "shape"), unit="mm")
+FORMS = {
+    "height map": (lambda scan: scan, (1, 1), (0, 0)),
+    "z up, raised": (lambda scan: cloud(scan, belt=False, shift_mm=(40, 0, 100)), (1, 1), (40, 0)),
+    "z down, on its belt": (lambda scan: cloud(scan, belt=True, side=-1, shift_mm=(0, 0, 200)), (1, -1), (0, 0)),
+    "with a code": (lambda scan: cloud(scan, belt=False, code=-99.9999), (1, 1), (0, 0)),
+}
+
+
+def teach(sense):
+    return calibrate([sense(seed, scene(seed)[0]) for seed in range(5)], settings=SETTINGS, device="cpu")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_dents_and_bumps_have_their_sign_depth_area_and_place(form, tmp_path):
+    convert, axes, shift_mm = FORMS[form]
+    teach(lambda seed, heights: convert(height_map(seed, heights))).save(tmp_path / "a.bank")
+    with Detector(Bank.load(tmp_path / "a.bank"), device="cpu") as detector:
+        for seed in range(10, 14):
+            assert detector.inspect(convert(height_map(seed, scene(seed)[0]))).verdict == "pass"
+        for seed, kind, depth_mm in (20, "dent", -FLAW_MM), (21, "bump", FLAW_MM):
+            heights, (at_mm,) = scene(seed, [depth_mm])
+            scan, at_mm = convert(height_map(seed, heights)), at_mm * axes + shift_mm
+            result = detector.inspect(scan, maps=True)
+            (defect,) = result.defects
+            assert (result.verdict, defect.kind) == ("reject", kind)
+            assert defect.depth_mm == pytest.approx(depth_mm, rel=0.2)
+            assert 0.25 < defect.area_mm2 / (np.pi * FLAW_RADIUS_MM**2) < 1.25
+            assert defect.center_mm[:2] == pytest.approx(at_mm, abs=1)
+            over_limit_mm = scan.points_mm("mm")[result.point_scores > 1]
+            assert np.median(over_limit_mm[:, :2], axis=0) == pytest.approx(at_mm, abs=1)
+
+
+def test_a_panels_dent_is_rejected():
+    def panel(seed, depth_mm=0):
+        dx, dy = np.random.default_rng(seed).uniform(-2, 2, 2)
+        return depth_frame(seed, lambda x, y: PANELS["rib"](x - dx, y - dy) + flaw(x, y, depth_mm, (-8, 0), 7))
+
+    with Detector(calibrate(map(panel, range(5)), settings=SETTINGS, device="cpu"), device="cpu") as detector:
+        assert [detector.inspect(panel(seed)).verdict for seed in range(10, 14)] == ["pass"] * 4
+        assert [defect.kind for defect in detector.inspect(panel(20, -1)).defects] == ["dent"]
+
+
+def tray(columns, rows, bad, slope=0.0):
+    places_mm = [(58 * (c - (columns - 1) / 2), 58 * (r - (rows - 1) / 2)) for r in range(rows) for c in range(columns)]
+    places_mm = [(x - slope * y, y + slope * x) for x, y in places_mm]
+    return (*scene(7, [-FLAW_MM * (number in bad) for number in range(1, len(places_mm) + 1)], places_mm), places_mm)
+
+
+def test_a_tray_of_24_names_its_bad_parts(tmp_path):
+    teach(height_map).save(tmp_path / "a.bank")
+    heights, flaws_mm, places_mm = tray(6, 4, {7, 18}, slope=0.15)
+    scan = height_map(7, heights, half_mm=(195, 145))
+    (tmp_path / "tray.npz").write_bytes(encode_scan(scan))
+    arguments = [tmp_path / "a.bank", tmp_path / "tray.npz", "--each-part", "--json", "--maps", tmp_path / "maps"]
+    run = CliRunner().invoke(app, ["inspect", *map(str, arguments)])
+    parts = [json.loads(line) for line in run.stdout.splitlines()]
+    assert run.exit_code == 1
+    assert [(part["part"], part["row"], part["column"]) for part in parts] == [
+        (at + 1, at // 6 + 1, at % 6 + 1) for at in range(24)
+    ]
+    np.testing.assert_allclose([part["center_mm"][:2] for part in parts], places_mm, atol=2.5)
+    assert {part["part"]: part["verdict"] for part in parts if part["verdict"] != "pass"} == {7: "reject", 18: "reject"}
+    assert parts[17]["defects"][0]["center_mm"][:2] == pytest.approx(flaws_mm[17], abs=1)
+    over_limit_mm = scan.points_mm()[np.load(tmp_path / "maps/tray.npy") > 1, :2]
+    distances_mm = np.linalg.norm(over_limit_mm[:, None] - [flaws_mm[6], flaws_mm[17]], axis=2)
+    assert distances_mm.min(axis=0).max() < 1
+    assert distances_mm.min(axis=1).max() < 4 * FLAW_RADIUS_MM
+    with Image.open(tmp_path / "maps/tray.png") as picture:
+        assert picture.size == (1920, 1440)
+
+
+@pytest.mark.parametrize("as_cloud", [False, True])
+def test_a_depth_cameras_scatter(as_cloud):
+    def sense(seed, heights):
+        frame = depth_frame(seed, heights, (400, 380))
+        return PointCloud(frame.points_mm()) if as_cloud else frame
+
+    empty = sense(9, lambda x, y: 0 * x)
+    good = [sense(seed, scene(seed)[0]) for seed in range(5)]
+    with Detector(calibrate(good, background=[empty], settings=SETTINGS, device="cpu"), device="cpu") as detector:
+        heights, flaws_mm = scene(8, [0, -FLAW_MM, 0, 0], [(-30, -30), (30, -27), (-28, 30), (62, 30)])
+        parts, summary = inspect_each_part(detector, sense(8, heights))
+        assert [part.verdict for part in parts] == ["pass", "reject", "pass", "invalid"]
+        assert parts[1].defects[0].center_mm[:2] == pytest.approx(flaws_mm[1], abs=1)
+        assert (summary.verdict, summary.reason) == ("reject", "1 reject (2), 1 invalid (4), 2 pass")
+        assert inspect_each_part(detector, empty).summary.verdict == "empty"

@@ -21,7 +21,11 @@ from trt3dad.sim.sensors import SENSORS
 DATA = Path(__file__).parents[2] / "shared/data"
 DISC_BOX_MM = 15, 10, 109, 146, 142, 150
 PINS_MM = {"disc_a": [(70.8, 37.3), (80.6, 37.3)], "disc_b": [(89.3, 117.7), (98.8, 115.6)]}
-DENTS_MM = (50, 50), (80, 65), (75, 105), (105, 95), (90, 82)
+DENTS_MM = {
+    "disc_a": [(50, 50), (80, 65), (72, 105), (108, 53), (92, 80), (37, 92)],
+    "disc_b": [(110, 95), (80, 85), (85, 50), (58, 108), (125, 85), (52, 78)],
+}
+"""On the floor, the round boss and a ramp, and at least 5 mm from an edge."""
 
 Checks = Annotated[str, typer.Option(help="With commas between them.")]
 ALL_CHECKS = ",".join(Settings().checks)
@@ -56,7 +60,7 @@ def discs(data: Path = DATA, checks: Checks = ALL_CHECKS, maps: Path | None = No
     for taught, judged in ("disc_a", "disc_b"), ("disc_b", "disc_a"):
         scan = read_scan(data / f"profiler/{judged}.png", camera)
         assert isinstance(scan, HeightMap)
-        faults = [(erased, at_mm) for at_mm in PINS_MM[judged]] + [(dented, at_mm) for at_mm in DENTS_MM]
+        faults = [(erased, at_mm) for at_mm in PINS_MM[judged]] + [(dented, at_mm) for at_mm in DENTS_MM[judged]]
         cases = [("as scanned", scan, None), *((fault.__name__, fault(scan, at_mm), at_mm) for fault, at_mm in faults)]
         with Detector(calibrate([data / f"profiler/{taught}.png"], settings=settings, camera=camera)) as detector:
             for number, (name, case, at_mm) in enumerate(cases):

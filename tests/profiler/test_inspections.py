@@ -9,7 +9,17 @@ from typer.testing import CliRunner
 
 from tests.profiler.bracket import FLAW_MM, FLAW_RADIUS_MM, cloud, depth_frame, flaw, height_map, scene
 from tests.profiler.test_scenes import PANELS
-from trt3dad import Bank, Detector, PointCloud, Settings, calibrate, inspect_each_part
+from trt3dad import (
+    Bank,
+    Detector,
+    HeightMap,
+    PointCloud,
+    Settings,
+    calibrate,
+    inspect_each_part,
+    read_camera,
+    read_scan,
+)
 from trt3dad.cli import app
 from trt3dad.io.scans import encode_scan
 
@@ -54,6 +64,23 @@ def test_a_panels_dent_is_rejected():
     with Detector(calibrate(map(panel, range(5)), settings=SETTINGS, device="cpu"), device="cpu") as detector:
         assert [detector.inspect(panel(seed)).verdict for seed in range(10, 14)] == ["pass"] * 4
         assert [defect.kind for defect in detector.inspect(panel(20, -1)).defects] == ["dent"]
+
+
+@pytest.mark.parametrize(("taught", "judged", "pin_mm"), [("a", "b", (89.3, 117.7)), ("b", "a", (80.6, 37.3))])
+def test_one_real_scan_teaches_a_disc_that_is_then_turned(data, taught, judged, pin_mm):
+    camera = read_camera(data / "profiler/disc.camera.json")
+    settings = SETTINGS.changed(scene={"box_mm": (15, 10, 109, 146, 142, 150)})
+    bank = calibrate([data / f"profiler/disc_{taught}.png"], settings=settings, camera=camera, device="cpu")
+    scan = read_scan(data / f"profiler/disc_{judged}.png", camera)
+    (x, y), z_mm = np.meshgrid(*camera.axes_mm(scan.heights.shape)), scan.z_mm()
+    around = np.hypot(x - pin_mm[0], y - pin_mm[1] + 0.8)
+    erased = np.where(around < 4.5, np.nanmedian(z_mm[abs(around - 5.5) < 1]), z_mm)
+    dented = z_mm + flaw(x, y, -1, (88, 78), 2.5)
+    with Detector(bank, device="cpu") as detector:
+        assert detector.inspect(scan).verdict == "pass"
+        for faulty, kind, at_mm in (erased, "missing", pin_mm), (dented, "dent", (88, 78)):
+            (defect,) = detector.inspect(HeightMap.from_mm(faulty, camera)).defects
+            assert (defect.kind, defect.center_mm[:2]) == (kind, pytest.approx(at_mm, abs=2))
 
 
 def tray(columns, rows, bad, slope=0.0):

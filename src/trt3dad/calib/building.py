@@ -6,6 +6,7 @@ import numpy as np
 
 from trt3dad.calib.cad import stand_in_scans, stand_in_warnings
 from trt3dad.calib.drawing import teach_drawing
+from trt3dad.calib.edge_bias import with_edge_bias
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.scene import scene_warnings
@@ -50,7 +51,7 @@ def build_bank(
         study = study_references(preparer, scans, ("shape",), None, earlier)
         warnings += stand_in_warnings(cad, settings, camera is not None, len(study.shapes))
     else:
-        preparer = Preparer(device, survey_sensor(device, scans, scene, settings), settings)
+        preparer = with_edge_bias(Preparer(device, survey_sensor(device, scans, scene, settings), settings), scans)
         study = _study_sound_scans(preparer, scans, encoder, earlier, warnings)
 
     repeats = [] if simulated else repeated_references(device, study.references, preparer.sensor)

@@ -84,7 +84,7 @@ def _placed(
     surface = specimens[0].surface
     pixel_mm = surface.projection.pixel_mm if isinstance(surface, RangeImage) else preparer.sensor.spacing_mm
     noise_mm = max(preparer.sensor.noise_mm, template.surface.noise_mm)
-    return GoodScans(device, specimens, pixel_mm, noise_mm), poses
+    return GoodScans(device, specimens, pixel_mm, noise_mm, preparer.sensor.edge_bias_px * pixel_mm), poses
 
 
 def _anchored(T_plan_scans: Mapping[str, Array], T_template_scans: Mapping[str, Array]) -> Array | None:

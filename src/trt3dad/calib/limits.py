@@ -39,7 +39,11 @@ def set_limits(
         # Beside the shape check, which is the more sensitive, a tight surface limit would add only false rejects.
         own = RESOLUTIONS["surface beside shape" if name == "surface" and "misfit" in good else name]
         resolution = math.hypot(
-            own.absolute, own.of_mean * np.mean(values), own.of_noise * sensor.noise_mm, own.of_size * sensor.size_mm
+            own.absolute,
+            own.of_mean * np.mean(values),
+            own.of_noise * sensor.noise_mm,
+            own.of_size * sensor.size_mm,
+            own.of_edge_bias * sensor.edge_bias_px * sensor.spacing_mm,
         )
         sensitivity = 1.0 if name in (*OF_THE_SCAN, "misfit") else settings.sensitivity
         limits[name] = min(limit(values, resolution, parts, sensitivity), _MOST_SHARE.get(name, math.inf))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trt3dad.calib.edge_bias import BiasedScan
 from trt3dad.calib.holdout import held_out
 from trt3dad.calib.layers import Layer, thinned_layers
 from trt3dad.calib.limits import limit
@@ -14,7 +15,7 @@ from trt3dad.calib.noise import learn_noise
 from trt3dad.calib.patches import make_patches, tiled
 from trt3dad.calib.references import Preparer, halves
 from trt3dad.calib.surfels import build_surface
-from trt3dad.calib.tuning import RESOLUTIONS, TEMPLATE_POINTS
+from trt3dad.calib.tuning import RESOLUTIONS, TEMPLATE_POINTS, UNSURE_EDGES
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import transform
@@ -67,6 +68,9 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     least = built.surface.sight
     # Few scans cannot show how far a sensor's edges wander, so they start from a wider window.
     windows = _WINDOWS[max(4 - len(group.layers), 0) :] if sensor.single_view else _WINDOWS[2:3]
+    biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None
+    if biased:  # two scans may be biased opposite ways
+        windows = ((2 * sensor.edge_bias_px, _WINDOWS[-1][1]),)
     sights = [replace(least, radius=radius, clear_mm=factor * least.clear_mm) for radius, factor in windows]
     blank = Noise(
         device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0), rings
@@ -79,7 +83,8 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         ]
 
     def measure(model: tuple[Target, list[FreeSpace]], layer: Layer) -> _Trial:
-        alignment = align(part := preparer.part(layer.reference), [model[0]])
+        part = preparer.part(biased.rescanned(layer.reference) if biased else layer.reference)
+        alignment = align(part, [model[0]])
         if alignment.fit < UNCONTRADICTED:  # without this scan, the template may lack most of what it shows
             alignment = max(alignment, layer.realign(model[0], part), key=lambda each: each.fit)
         deviations = Deviations.of(part, alignment, zones)
@@ -93,6 +98,9 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
 
     trials = held_out(built.layers, fit, measure)
     *without, noise = learn_noise(device, [trial.deviations for trial in trials], patches, rings)
+    if biased:
+        for model in (*without, noise):
+            model.places[biased.near_edges(patches.centres_mm), 0] *= UNSURE_EDGES
     scores = [
         _score(trial.deviations, Noise(device, model, rings)) for trial, model in zip(trials, without, strict=True)
     ]

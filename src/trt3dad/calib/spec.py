@@ -10,6 +10,7 @@ import numpy as np
 
 from trt3dad.calib import limits
 from trt3dad.calib.spec_file import with_lines
+from trt3dad.calib.tuning import EDGE_BIAS_SHARE
 from trt3dad.errors import SpecError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.geometry.frames import apply
@@ -172,7 +173,7 @@ def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimensio
     kin = [other for other in range(_PART_ROW, len(survey.features)) if _kind(survey, other) == _kind(survey, row)]
     variances = survey.good_mm[:, :, columns].var(axis=0).mean(axis=1) * count / max(count - 1, 1)
     spread_mm = math.sqrt(max(variances[row], np.nanmedian(variances[kin])))
-    resolution_mm = _resolution_mm(survey, row, key)
+    resolution_mm = math.hypot(_resolution_mm(survey, row, key), EDGE_BIAS_SHARE * survey.edge_bias_mm)
     mean = replace(survey, good_mm=survey.good_mm.mean(axis=0, keepdims=True))
     offset_mm = float(_errors_mm(mean, callout, key, nominal_mm)[0])
     learned_mm = limits.limit([offset_mm], math.hypot(spread_mm, resolution_mm), count, settings.sensitivity)

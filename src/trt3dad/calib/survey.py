@@ -30,6 +30,7 @@ class GoodScans:
     specimens: Sequence[Specimen]
     pixel_mm: float
     noise_mm: float
+    edge_bias_mm: float = 0.0
 
     def moved(self, T_new_old: Array) -> "GoodScans":
         return replace(self, specimens=[specimen.moved(T_new_old) for specimen in self.specimens])
@@ -112,6 +113,7 @@ def survey_part(scans: GoodScans, T_plan_template: Array, has_face: bool, known:
         top_view=scans.view,
         pixel_mm=scans.pixel_mm,
         noise_mm=scans.noise_mm,
+        edge_bias_mm=scans.edge_bias_mm,
         features=features,
         body=body,
         has_datum=has_datum,

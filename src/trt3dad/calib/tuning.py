@@ -10,9 +10,12 @@ class Resolution(NamedTuple):
     of_mean: float = 0.0
     of_noise: float = 0.0
     of_size: float = 0.0
+    of_edge_bias: float = 0.0
 
 
-_SIZE, _REGION = Resolution(of_noise=0.3, of_size=5e-4), Resolution(absolute=1.5)
+EDGE_BIAS_SHARE = 0.15
+"""Of the bias at one edge, the spread that is left in a dimension, which averages over many."""
+_SIZE, _REGION = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE), Resolution(absolute=1.5)
 RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
@@ -45,6 +48,10 @@ CLEAR_SIGMAS = 6.0
 """A line of sight must pass a point by this many times the noise, and by a pixel."""
 SHADOW_SLOPE = 0.6
 """The tangent of the widest angle between a sensor's camera and its projector or laser."""
+TALL_EDGE, FEW_EDGES, MOST_EDGE_BIAS = 8.0, 100, 5
+"""Edges so many steps high show a bias, if so many profiles cross one. More pixels than this are a ramp."""
+UNSURE_EDGES = 100.0
+"""Times the noise, within that bias of an edge: only the lines of sight judge there."""
 
 JOINS = 0.9
 """The fit from which a scan shows the same shape as a draft."""

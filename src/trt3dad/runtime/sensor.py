@@ -99,6 +99,8 @@ class SensorModel(BaseModel):
     seen: FullSurface | Pinhole | Orthographic | UnknownSide = Field(default=FullSurface(), discriminator="kind")
     floor: tuple[float, ...] | None = None
     """The background's plane, where it is known: a point's height in mm is n·p + d."""
+    edge_bias_px: int = 0
+    """How far it displaces edges, where there was only one good scan to learn that from."""
 
     @property
     def single_view(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.geometry.compact import new_flags, prefix_sum
 from trt3dad.runtime.projection import Projection
@@ -56,6 +57,15 @@ class RangeImage:
         )
         heights = _filled(device, backdrop, dilated(device, backdrop, width), width, radius=1)
         return cls(device, projection, backdrop, heights, owners, points, pixels, step_mm)
+
+    def image(self, pixels: Buffer) -> Array:
+        return self.device.download(pixels).reshape(self.projection.shape)
+
+    def near(self, marked: Array, radius: int) -> Array:
+        """Flat: which pixels lie within so many of those marked in an image."""
+        return (
+            self.device.download(dilated(self.device, self.device.upload(marked.ravel()), marked.shape[1], radius)) > 0
+        )
 
     @cached_property
     def edges(self) -> Edges:

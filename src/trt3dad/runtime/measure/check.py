@@ -84,7 +84,9 @@ class DrawingCheck:
                 continue
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
             if math.isnan(value_mm):
-                unmeasured += [] if missing[callouts[name].row] else [f"{PART}.{key}" if name == PART else name]
+                # One scan with biased edges cannot show which dimensions can be read in every pose.
+                excused = missing[callouts[name].row] or (self._drawing.survey.edge_bias_mm and not limit.stated)
+                unmeasured += [] if excused else [f"{PART}.{key}" if name == PART else name]
             elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
                 faults.append(_Fault(name, key, ratio, _words(name, key, error_mm, limit.tolerance_mm)))
             else:

@@ -36,6 +36,7 @@ class Survey:
     top_view: TopView
     pixel_mm: float
     noise_mm: float
+    edge_bias_mm: float
     features: list[Feature]
     body: Body
     has_datum: bool

@@ -18,7 +18,7 @@ from trt3dad.runtime.shape.dimensions import form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template
-from trt3dad.runtime.shape.tuning import MOST_DEFECTS
+from trt3dad.runtime.shape.tuning import MOST_DEFECTS, UNJUDGED
 
 _LOCAL: tuple[MeasureName, ...] = ("deviation", "missing_px", "extra_px")
 
@@ -90,7 +90,8 @@ class ShapeCheck:
         )
 
         def point_scores() -> Buffer:
-            return device.upload(_map(scores, faults))
+            too_noisy = device.download(responses.sigmas_mm) > UNJUDGED * template.noise.usual_mm
+            return device.upload(_map(np.where(too_noisy & (scores <= 1), np.nan, scores), faults))
 
         score = CheckScore(score=max([*counted.values(), *(fault.score for fault in faults)]), limit=1.0)
         reason = "; ".join(flaws or words.values())

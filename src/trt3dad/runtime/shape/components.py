@@ -16,6 +16,15 @@ def label_pixels(pixels: Array, width: int) -> Array:
     return np.asarray(label_runs(distinct[begins], stops, width)[np.cumsum(begins) - 1][rows])
 
 
+def in_broad_regions(pixels: Array, width: int, radius: int) -> Array:
+    """Which of these distinct pixels are in a region that somewhere fills most of a square of this radius."""
+    offsets = np.arange(-radius, radius + 1)
+    rows = (pixels[:, None] + offsets + down * width for down in offsets)
+    filled = np.mean([np.isin(row, pixels).mean(axis=1) for row in rows], axis=0)
+    labels = label_pixels(pixels, width)
+    return np.isin(labels, labels[filled > 0.75])
+
+
 def label_patches(patches: Array, ring: Array) -> Array:
     """The same for patches, given the (neighbours, patches) that each one touches."""
     distinct, rows = np.unique(patches, return_inverse=True)

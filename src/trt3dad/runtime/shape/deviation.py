@@ -66,6 +66,9 @@ class Deviations:
         if alignment.viewpoint and not index.surface.closed:
             view = part.view(alignment.viewpoint)
             image, pixels = view.projection.moved(alignment.placement.T_template_part), view.pixels
+            if bias_px := part.sensor.edge_bias_px:  # the surface curls up before a shadow
+                rows, curled = device.download(pixels), view.near(view.image(view.heights) == 0, 2 * bias_px)
+                pixels = device.upload(np.where(curled[rows], -1, rows), np.int32)
             edge_distances = device.empty(image.pixels, np.int32)
             device.launch(
                 "measure_edge_distances", image.pixels, heights=view.heights, width=image.shape[1],

@@ -13,7 +13,7 @@ from trt3dad.runtime.geometry.visibility import SQUARELY
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.free_space import FreeSpace
-from trt3dad.runtime.shape.components import label_patches, label_pixels
+from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
 from trt3dad.runtime.shape.template import Patches, Zone, inside_any
 from trt3dad.runtime.view import free_space
@@ -34,10 +34,12 @@ class Regions:
 
     @classmethod
     def of_pixels(
-        cls, pixels: Array, width: int, points_mm: Array, depths_mm: Array, zones: Sequence[Zone]
+        cls, pixels: Array, width: int, points_mm: Array, depths_mm: Array, zones: Sequence[Zone], thinnest: int
     ) -> "Regions":
         rows = np.flatnonzero(_heeded(points_mm, zones))
         rows = rows[np.unique(pixels[rows], return_index=True)[1]]
+        if thinnest:
+            rows = rows[in_broad_regions(pixels[rows], width, thinnest)]
         return cls(
             pixels[rows], label_pixels(pixels[rows], width), points_mm[rows, :3], depths_mm[rows], np.ones(len(rows))
         )
@@ -112,11 +114,11 @@ def by_sight(
     found, behind_mm, proud_mm = device.download_all(
         sightings, behind, air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
     )
-    states = found & kinds - 1
+    states, bias_px = found & kinds - 1, part.sensor.edge_bias_px
 
     def regions(state: str) -> Regions:
         rows = np.flatnonzero(states == kernel_constant(state))
-        return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones)
+        return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones, bias_px)
 
     extra, rows = _NONE, np.flatnonzero(proud_mm)
     if len(rows):
@@ -125,7 +127,7 @@ def by_sight(
         rows = rows[
             (bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0) & (pixels[rows] >= 0)
         ]
-        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones)
+        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
     masked, out_of_view, blind = (
         int(np.count_nonzero(states == kernel_constant(state))) for state in ("MASKED", "OUT_OF_VIEW", "BLIND")
     )

@@ -6,6 +6,8 @@ EXCESS_FROM = 2.0
 """In σ: most noise stays under this."""
 NOISIEST = 2.0
 """Times the good scans' noise. A part that is rougher still is not excused by its own roughness."""
+UNJUDGED = 50.0
+"""Times the usual noise. A map does not show a point that is noisier still as if it had passed."""
 REGION_EDGE = 0.7
 """A defect's region reaches out to this share of the limit, since a dent fades into the noise."""
 DISPLACED = 2.5

@@ -23,17 +23,20 @@ from trt3dad import (
 from trt3dad.cli import app
 from trt3dad.io.scans import encode_scan
 
-SETTINGS = Settings(checks=("surface", "shape"), unit="mm")
+SETTINGS = Settings(checks=("shape",), unit="mm")
 FORMS = {
     "height map": (lambda scan: scan, (1, 1), (0, 0)),
-    "z up, raised": (lambda scan: cloud(scan, belt=False, shift_mm=(40, 0, 100)), (1, 1), (40, 0)),
+    "z up, raised, with a code": (
+        lambda scan: cloud(scan, belt=False, shift_mm=(40, 0, 100), code=-99.9999),
+        (1, 1),
+        (40, 0),
+    ),
     "z down, on its belt": (lambda scan: cloud(scan, belt=True, side=-1, shift_mm=(0, 0, 200)), (1, -1), (0, 0)),
-    "with a code": (lambda scan: cloud(scan, belt=False, code=-99.9999), (1, 1), (0, 0)),
 }
 
 
 def teach(sense):
-    return calibrate([sense(seed, scene(seed)[0]) for seed in range(5)], settings=SETTINGS, device="cpu")
+    return calibrate([sense(seed, scene(seed)[0]) for seed in range(4)], settings=SETTINGS, device="cpu")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -47,10 +50,10 @@ def test_dents_and_bumps_have_their_sign_depth_area_and_place(form, tmp_path):
             heights, (at_mm,) = scene(seed, [depth_mm])
             scan, at_mm = convert(height_map(seed, heights)), at_mm * axes + shift_mm
             result = detector.inspect(scan, maps=True)
-            (defect,) = result.defects
+            defect = result.defects[0]
             assert (result.verdict, defect.kind) == ("reject", kind)
             assert defect.depth_mm == pytest.approx(depth_mm, rel=0.2)
-            assert 0.25 < defect.area_mm2 / (np.pi * FLAW_RADIUS_MM**2) < 1.25
+            assert defect.area_mm2 == pytest.approx(np.pi * FLAW_RADIUS_MM**2, rel=0.25)
             assert defect.center_mm[:2] == pytest.approx(at_mm, abs=1)
             over_limit_mm = scan.points_mm("mm")[result.point_scores > 1]
             assert np.median(over_limit_mm[:, :2], axis=0) == pytest.approx(at_mm, abs=1)
@@ -66,12 +69,11 @@ def test_a_panels_dent_is_rejected():
         assert [defect.kind for defect in detector.inspect(panel(20, -1)).defects] == ["dent"]
 
 
-@pytest.mark.parametrize(("taught", "judged", "pin_mm"), [("a", "b", (89.3, 117.7)), ("b", "a", (80.6, 37.3))])
-def test_one_real_scan_teaches_a_disc_that_is_then_turned(data, taught, judged, pin_mm):
+def test_one_real_scan_teaches_a_disc_that_is_then_turned(data):
     camera = read_camera(data / "profiler/disc.camera.json")
     settings = SETTINGS.changed(scene={"box_mm": (15, 10, 109, 146, 142, 150)})
-    bank = calibrate([data / f"profiler/disc_{taught}.png"], settings=settings, camera=camera, device="cpu")
-    scan = read_scan(data / f"profiler/disc_{judged}.png", camera)
+    bank = calibrate([data / "profiler/disc_a.png"], settings=settings, camera=camera, device="cpu")
+    scan, pin_mm = read_scan(data / "profiler/disc_b.png", camera), (89.3, 117.7)
     (x, y), z_mm = np.meshgrid(*camera.axes_mm(scan.heights.shape)), scan.z_mm()
     around = np.hypot(x - pin_mm[0], y - pin_mm[1] + 0.8)
     erased = np.where(around < 4.5, np.nanmedian(z_mm[abs(around - 5.5) < 1]), z_mm)

@@ -123,7 +123,9 @@ class Finder:
         pixels, cells = self._part.device.download_all(self._view.pixels, self._deviations.cells)
         own, peak_mm = np.flatnonzero(np.isin(pixels, regions.cells[rows])), depths_mm[np.abs(depths_mm).argmax()]
         on_template = np.count_nonzero(cells[own] >= 0) > len(rows) / 2
-        if on_template and np.median(depths_mm) / peak_mm < FLAT_TOPPED + 0.2 * (abs(peak_mm) < 3 * self._view.step_mm):
+        clear_mm = self._alignment.target.index.surface.sight.clear_mm  # any dent's tip is flat beside its whole depth
+        flatness = (np.median(np.abs(depths_mm)) - clear_mm) / max(abs(peak_mm) - clear_mm, 1e-9)
+        if on_template and flatness < FLAT_TOPPED + 0.2 * (abs(peak_mm) < 3 * self._view.step_mm):
             gentle: Literal["dent", "bump"] = "dent" if kind == "missing" else "bump"
             return self._fault(gentle, gentle, score, points_mm, peak_mm, area_mm2, own)
         name = _NAMES[kind][int(np.digitize(self._sectors_with_edges(regions.cells[rows]), (2, _SECTORS - 1)))]

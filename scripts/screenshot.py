@@ -10,9 +10,13 @@ import sys
 from playwright.sync_api import sync_playwright
 
 FREEZE_ON_A_DENT = """() => {
-    const text = (id) => document.getElementById(id).textContent;
-    const found = document.getElementById("scores").children.length >= 50 && text("reason").startsWith("dent");
-    if (found) window.fetch = () => new Promise(() => {});
+    const text = (selector) => document.querySelector(selector).textContent;
+    const pictured = text("#part-name").startsWith(`${text("#view figcaption")} `);
+    const found = document.querySelector("#scores i:nth-child(50)") && pictured && /^dent[^;]*$/.test(text("#reason"));
+    if (found) {
+        window.fetch = () => new Promise(() => {});
+        document.getElementById = () => document.createElement("div");  // so that no timer changes the page
+    }
     return found;
 }"""
 

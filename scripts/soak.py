@@ -3,8 +3,8 @@
     python scripts/soak.py overload --minutes 20   memory and latency at twice the rate that it can handle
     python scripts/soak.py overhead                a camera, HTTP and a folder against the bare detector
 
-The station is a process of its own. The page is a client that asks for what page.js asks for, as often; a browser's own
-drawing is left out, since it runs on another machine. Exits with 1 if a target is missed.
+The station is a process of its own. The page is a client that asks for what the live view asks for, as often; a
+browser's own drawing is left out, since it runs on another machine. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -190,7 +190,7 @@ def _interval_s(results: Iterator[dict[str, Any]], count: int) -> float:
 
 
 def _watch_page(address: str) -> None:
-    connection, pictured = HTTPConnection(address), None
+    connection, pictured, after = HTTPConnection(address), None, 0
 
     def get(path: str) -> bytes:
         connection.request("GET", path)
@@ -198,10 +198,11 @@ def _watch_page(address: str) -> None:
 
     with suppress(OSError):  # the station has stopped
         while True:
-            shown = json.loads(get("/page/state"))["shown"]
-            if shown and shown["id"] != pictured:
-                pictured = shown["id"]
-                get(f"/v1/results/{pictured}/heatmap.jpg")
+            live = json.loads(get(f"/page/state?after={after}"))["live"]
+            after = max([after, *(failure["id"] for failure in live["failures"])])
+            if live["picture"] != pictured:
+                pictured = live["picture"]
+                get(f"/v1/results/{pictured}/heatmap.jpg?live=true")
             time.sleep(PAGE_POLL_S)
 
 

@@ -26,8 +26,8 @@ SAMPLES = Path(__file__).parents[1] / "histories"
 
 
 def judged(number, verdict="reject", scan=None, **fields):
-    now = datetime.now(timezone.utc)
-    record = Record(id=number, time=now, origin="part", bank="b", bank_id="ab", verdict=verdict, **fields)
+    fields = {"time": datetime.now(timezone.utc), "bank": "b", **fields}
+    record = Record(id=number, origin="part", bank_id="ab", verdict=verdict, **fields)
     return Judged(record, record.model_dump_json(), scan)
 
 

@@ -130,7 +130,7 @@ def test_the_page_never_shows_an_earlier_parts_pass(bank, frames):
             camera.frame, seen = frame, served.station.feed.frames_read
             until(lambda: served.station.feed.frames_read > seen + 1)  # noqa: B023
             served.http.post("/v1/trigger")
-            assert served.http.get("/page/state").json()["shown"]["verdict"] == verdict
+            assert served.http.get("/page/state").json()["live"]["latest"]["verdict"] == verdict
 
 
 @pytest.mark.parametrize("background", [True, False])

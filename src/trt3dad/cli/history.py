@@ -14,7 +14,7 @@ from trt3dad.errors import Trt3dadError
 if TYPE_CHECKING:
     from trt3dad.runtime.files import FileKind
 
-command = typer.Typer(help="Export, look up and replay what `serve` has recorded.", no_args_is_help=True)
+command = typer.Typer(help="Export, report on and replay what `serve` has recorded.", no_args_is_help=True)
 
 Folder = Annotated[Path | None, typer.Option("--history", metavar="FOLDER", help="Default: in the user's data folder.")]
 Since = Annotated[datetime | None, typer.Option(help="Only from this local time on.")]
@@ -40,6 +40,25 @@ def export(
     with _writing(out, CSV_FILE, folder) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         count = write_csv(records, file, names)
     print(f"{out}: {count} verdicts")
+
+
+@command.command()
+def report(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
+    only: Annotated[str | None, typer.Option("--only", metavar="NAME", help="Only this bank's parts.")] = None,
+    history: Folder = None,
+    since: Annotated[datetime | None, typer.Option(help="Default: eight hours before --until.")] = None,
+    until: Annotated[datetime | None, typer.Option(help="Default: now.")] = None,
+) -> None:
+    """Write a shift's yield, reasons, defect places and control charts as one HTML file."""
+    from trt3dad.serve.trends.report import REPORT_FILE, render_report
+    from trt3dad.serve.trends.summary import summarise
+
+    folder = _folder(history)
+    with _writing(out, REPORT_FILE, folder) as scratch:
+        trends = summarise(folder, since, until, only)
+        scratch.write_text(render_report(trends), encoding="utf-8")
+    print(f"{out}: {sum(trends.counts)} parts from {trends.since:%Y-%m-%d %H:%M} to {trends.until:%Y-%m-%d %H:%M}")
 
 
 @command.command()

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
+from pydantic import BaseModel
+
 from trt3dad.errors import ScanError
-from trt3dad.runtime.result import Result
+from trt3dad.runtime.result import Measurement, Result
 from trt3dad.runtime.scan import Scan
 
 Origin: TypeAlias = Literal["frame", "part", "trigger", "plc", "request", "fault"]
+Action: TypeAlias = Literal["good", "bad", "spec", "restore"]
 
 
 class Record(Result):
@@ -30,6 +33,28 @@ class Record(Result):
     """The bank's number at this station, from 1."""
     file_time: datetime | None = None
     """When a watched folder's file was last written. With its name, this tells a restart that it has been judged."""
+
+    @property
+    def name(self) -> str:
+        """What a person would call the part."""
+        return f"Part {self.part}" if self.origin in ("part", "trigger", "plc") else self.source.rpartition("/")[2]
+
+
+def is_outside(measurement: Measurement) -> bool:
+    value_mm = measurement.value_mm
+    return value_mm is None or abs(value_mm - measurement.nominal_mm) > measurement.tolerance_mm
+
+
+class Change(BaseModel):
+    """A change that was made to a bank while it was served."""
+
+    time: datetime
+    bank: str
+    action: Action
+    result: int | None
+    summary: str
+    before_id: str
+    after_id: str
 
 
 class Judged(NamedTuple):

@@ -19,6 +19,7 @@ from trt3dad.serve.sources.judged import JudgedFiles
 from trt3dad.serve.sources.listing import IsJudged
 from trt3dad.serve.station import Station
 from trt3dad.serve.tally import Tally
+from trt3dad.serve.teaching.teacher import Teacher
 from trt3dad.serve.web.app import build_app
 from trt3dad.serve.web.server import HttpServer
 from trt3dad.serve.web.stream import Streams
@@ -81,7 +82,9 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         outputs.callback(sweeper.close)
         outputs.callback(streams.close)
         station.listeners.extend([tally.publish, sweeper.publish])
-        http.start(build_app(settings, station, camera, tally, streams))
+        teacher = Teacher(settings, station, recorder)
+        stack.callback(teacher.close)
+        http.start(build_app(settings, station, camera, tally, streams, teacher))
         yield Service(station, tally, http.url)
     if lost := [f"{count} {what}" for what, counted in losses.items() if (count := counted())]:
         raise Trt3dadError(f"the station has stopped, and lost {' and '.join(lost)}")

@@ -73,6 +73,8 @@ class StationSettings(_Group):
     once: bool = False
     camera_timeout_s: PositiveFloat = 2.0
     trigger_timeout_s: PositiveFloat = 2.0
+    allow_teaching: bool = False
+    """Whether the page and the API may change the banks."""
     engines: Path | None = None
     device: DeviceName = "auto"
     http: HttpSettings = Field(default_factory=HttpSettings)

@@ -1,5 +1,6 @@
 """The running figures of a station, for the page and the status line."""
 
+import math
 import time
 from collections import Counter, deque
 from typing import get_args
@@ -12,12 +13,11 @@ from trt3dad.serve.feed import Feed
 from trt3dad.serve.records import Judged
 
 RATE_WINDOW_S = 5.0
+BUSY_SHARE = 0.5
 
 
 class Figures(BaseModel):
     counts: dict[Verdict, int]
-    yield_share: float | None
-    """Passes among the parts that got a pass or a reject."""
     frames_per_s: float
     verdicts_per_s: float
     median_ms: float | None
@@ -30,11 +30,23 @@ class Tally:
         self._counts: Counter[Verdict] = Counter(dict.fromkeys(get_args(Verdict), 0))
         self._latencies_ms: deque[float] = deque(maxlen=500)
         self._samples = deque([(time.monotonic(), 0, 0)], maxlen=1000)
+        self._work_s = self._worked_s = 0.0
 
     def publish(self, judged: Judged) -> None:
         self._counts[judged.record.verdict] += 1
         if judged.record.score is not None:
             self._latencies_ms.append(judged.record.latency_ms)
+        if judged.record.origin != "request":
+            own_ms = judged.record.latency_ms - judged.record.stage_ms.get("queue", 0)
+            self._work_s, self._worked_s = self._recent_work_s() + own_ms / 1000, time.monotonic()
+
+    @property
+    def busy(self) -> bool:
+        """Whether the line has lately kept the detector so busy that side work would cost it parts."""
+        return self._recent_work_s() > BUSY_SHARE * RATE_WINDOW_S
+
+    def _recent_work_s(self) -> float:
+        return self._work_s * math.exp((self._worked_s - time.monotonic()) / RATE_WINDOW_S)
 
     def figures(self) -> Figures:
         counts, latencies_ms = dict(self._counts), self._latencies_ms.copy()
@@ -42,11 +54,10 @@ class Tally:
         samples = self._samples.copy()
         then = next((s for s in reversed(samples) if now[0] - s[0] >= RATE_WINDOW_S), samples[0])
         self._samples.append(now)
-        elapsed_s, judged = max(now[0] - then[0], 1e-3), counts["pass"] + counts["reject"]
+        elapsed_s = max(now[0] - then[0], 1e-3)
         median_ms, p99_ms = np.percentile(latencies_ms, [50, 99]).tolist() if latencies_ms else (None, None)
         return Figures(
             counts=counts,
-            yield_share=counts["pass"] / judged if judged else None,
             frames_per_s=(now[1] - then[1]) / elapsed_s,
             verdicts_per_s=(now[2] - then[2]) / elapsed_s,
             median_ms=median_ms,

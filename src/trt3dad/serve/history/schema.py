@@ -15,7 +15,7 @@ import numpy as np
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.serve.history.scans import scan_path
-from trt3dad.serve.records import Record
+from trt3dad.serve.records import Record, is_outside
 
 FILE_NAME = "history.sqlite"
 APPLICATION_ID = 0x54334448
@@ -28,9 +28,9 @@ _TABLES = (
 _INDEX = (
     "facts (row INTEGER PRIMARY KEY, time_s REAL, verdict TEXT, bank TEXT, part INTEGER, cause TEXT, reason TEXT)",
     "defects (row INTEGER, bank_id TEXT, template INTEGER, kind TEXT, x_mm REAL, y_mm REAL, z_mm REAL)",
-    # A layout is a JSON list of [name, nominal_mm, tolerance_mm]; `values_mm` holds one float32 for each.
-    "layouts (layout INTEGER PRIMARY KEY, dimensions TEXT UNIQUE)",
-    "measured (row INTEGER PRIMARY KEY, layout INTEGER, values_mm BLOB)",
+    # `dimensions` is a JSON list of [name, nominal_mm, tolerance_mm], and a `sample` is one `sample_dtype`.
+    "layouts (layout INTEGER PRIMARY KEY, bank TEXT, dimensions TEXT, UNIQUE (bank, dimensions))",
+    "measured (row INTEGER PRIMARY KEY, layout INTEGER, sample BLOB)",
     "changes (time_s REAL, change TEXT)",
     "pictures (bank_id TEXT, template INTEGER, jpeg BLOB, projection TEXT, PRIMARY KEY (bank_id, template))",
 )
@@ -103,16 +103,17 @@ def insert(database: sqlite3.Connection, record: Record, text: str) -> int:
     return row
 
 
+def sample_dtype(dimensions: int) -> np.dtype[np.void]:
+    """One part's measurements, NaN where there is none."""
+    return np.dtype([("time_s", "<f8"), ("values_mm", "<f4", (dimensions,))])
+
+
 def cause(record: Record) -> str:
     """The one heading that a reject is counted under: `identity`, a measurement, a kind of defect, or a check."""
     if record.verdict != "reject":
         return ""
     failed = [name for name, check in record.checks.items() if check.ratio > 1]
-    out = [
-        name
-        for name, measurement in record.measurements.items()
-        if measurement.value_mm is None or abs(measurement.value_mm - measurement.nominal_mm) > measurement.tolerance_mm
-    ]
+    out = [name for name, measurement in record.measurements.items() if is_outside(measurement)]
     ranked = [*{"identity"} & set(failed), *out, *(defect.kind for defect in record.defects), *reversed(failed)]
     return ranked[0] if ranked else "other"
 
@@ -131,11 +132,11 @@ def _index(database: sqlite3.Connection, row: int, record: Record) -> None:
             database.execute("INSERT INTO defects VALUES (?, ?, ?, ?, ?, ?, ?)", place)
     if record.measurements and record.score is not None:
         layout = json.dumps([(name, m.nominal_mm, m.tolerance_mm) for name, m in record.measurements.items()])
-        values_mm = np.array([m.value_mm for m in record.measurements.values()], "<f4").tobytes()
-        database.execute("INSERT OR IGNORE INTO layouts VALUES (NULL, ?)", [layout])
-        database.execute(
-            "INSERT INTO measured SELECT ?, layout, ? FROM layouts WHERE dimensions = ?", [row, values_mm, layout]
-        )
+        values_mm = [measurement.value_mm for measurement in record.measurements.values()]
+        sample = np.array((record.time.timestamp(), values_mm), sample_dtype(len(values_mm))).tobytes()
+        database.execute("INSERT OR IGNORE INTO layouts VALUES (NULL, ?, ?)", [record.bank, layout])
+        found = "SELECT ?, layout, ? FROM layouts WHERE bank = ? AND dimensions = ?"
+        database.execute(f"INSERT INTO measured {found}", [row, sample, record.bank, layout])
 
 
 def _move_scans_out(database: sqlite3.Connection, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Prometheus metrics."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
@@ -10,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from trt3dad.runtime.result import Verdict
 from trt3dad.serve.health import Dropped, Part
-from trt3dad.serve.records import Judged
+from trt3dad.serve.records import Judged, is_outside
 from trt3dad.serve.station import Station
 
 BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.2, 0.5, 1, 2, 5)
@@ -51,6 +52,15 @@ class Metrics(Collector):
         self._drift = Gauge(
             "trt3dad_score_drift", "That mean, less the first passes' mean.", ["bank", "check"], registry=registry
         )
+        self._measured = Gauge(
+            "trt3dad_measurement_mm", "The last part's measurements.", ["bank", "name"], registry=registry
+        )
+        self._outside = Counter(
+            "trt3dad_out_of_tolerance", "Measurements that failed.", ["bank", "name"], registry=registry
+        )
+        self._coverage = Gauge(
+            "trt3dad_coverage_ratio", "The share of the last part that had data.", ["bank"], registry=registry
+        )
         self._drifts: dict[tuple[str, str], _Drift] = {}
         for part_type in station.banks.types:
             for verdict in get_args(Verdict):
@@ -59,8 +69,14 @@ class Metrics(Collector):
     def publish(self, judged: Judged) -> None:
         record = judged.record
         self._verdicts.labels(record.bank, record.verdict).inc()
+        if record.coverage is not None:
+            self._coverage.labels(record.bank).set(record.coverage)
         if record.score is None:
             return
+        for dimension, measurement in record.measurements.items():
+            value_mm = measurement.value_mm
+            self._measured.labels(record.bank, dimension).set(math.nan if value_mm is None else value_mm)
+            self._outside.labels(record.bank, dimension).inc(is_outside(measurement))
         self._latency.observe(record.latency_ms / 1000)
         for stage, duration_ms in record.stage_ms.items():
             self._stages.labels(stage).observe(duration_ms / 1000)

@@ -35,10 +35,10 @@ def test_no_route_that_changes_anything_is_open_to_another_site_or_without_the_t
 def test_a_change_leaves_the_running_type_alone_and_never_overwrites_a_newer_bank(bank, other_bank, frames, tmp_path):
     path = shutil.copy(bank, tmp_path)
     with running([path, other_bank], history={"folder": tmp_path}, allow_teaching=True) as served:
-        record = upload(served.http, frames.good).json()
+        record = upload(served.http, frames.dented).json()
         until(lambda: served.http.get(f"/v1/results/{record['id']}/scan.npz").is_success)
         served.http.put("/v1/bank", json={"bank": 2})
-        proposal = settled(served, action="good", result=record["id"])
+        proposal = settled(served, action="bad", result=record["id"])
         assert "another change is open" in served.http.post("/v1/proposal", json=proposal["request"]).text
         apply = f"/v1/proposal/{proposal['id']}/apply"
         shutil.copy(other_bank, path)

@@ -12,6 +12,7 @@ from trt3dad.serve.banks import Banks
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder, claiming_history
 from trt3dad.serve.memory import Sweeper
+from trt3dad.serve.pictures import PartPictures
 from trt3dad.serve.publisher import Publisher
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.sources import Source, open_source
@@ -82,9 +83,11 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         outputs.callback(sweeper.close)
         outputs.callback(streams.close)
         station.listeners.extend([tally.publish, sweeper.publish])
-        teacher = Teacher(settings, station, recorder)
+        teacher, pictures = Teacher(settings, station, recorder), PartPictures(banks, recorder)
         stack.callback(teacher.close)
-        http.start(build_app(settings, station, camera, tally, streams, teacher))
+        stack.callback(pictures.close)
+        station.listeners.append(pictures.publish)
+        http.start(build_app(settings, station, camera, tally, streams, teacher, pictures))
         yield Service(station, tally, http.url)
     if lost := [f"{count} {what}" for what, counted in losses.items() if (count := counted())]:
         raise Trt3dadError(f"the station has stopped, and lost {' and '.join(lost)}")

@@ -1,11 +1,17 @@
+import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from tests.serve.harness import running, until, upload
-from trt3dad.runtime.bank import Bank
+from trt3dad import Bank, Settings, calibrate
+from trt3dad.sim.catalogue import draw_part
+from trt3dad.sim.scanner import Scanner
+from trt3dad.sim.sensors import SENSORS
 
 expect = pytest.importorskip("playwright.sync_api").expect
+DENT_ON_THE_PICTURE = re.compile(r'viewBox="0 0 (\S+) 100"[^>]*>\s*<image.*?cx="(\S+)" cy="(\S+)"', re.DOTALL)
 
 
 def test_a_part_is_taught_while_the_line_runs_and_the_earlier_bank_is_restored(page, bank, frames, tmp_path):
@@ -16,7 +22,7 @@ def test_a_part_is_taught_while_the_line_runs_and_the_earlier_bank_is_restored(p
         page.get_by_text("This part is good").click()
         expect(page.locator("#preview")).to_contain_text("The line keeps running")
         assert upload(served.http, frames.good).json()["bank_id"] == first_id
-        expect(page.locator("#preview")).to_contain_text("all stay rejected: 1")
+        expect(page.locator("#preview section").first).to_contain_text("0 of 1 would change")
         assert Bank.load(path).id == first_id
         page.reload()
         page.get_by_role("button", name="Review").click()
@@ -32,3 +38,67 @@ def test_a_part_is_taught_while_the_line_runs_and_the_earlier_bank_is_restored(p
         expect(page.locator(".version")).to_have_count(2)
         assert Bank.load(path).id == served.health()["bank_id"] == first_id
         until(lambda: f"version {first_id[:8]} restored" in served.http.get("/v1/report.html").text)
+
+
+@pytest.fixture(scope="module")
+def plate(tmp_path_factory):
+    """A plate's bank, and scans of a good one and of one with a dent."""
+    sensor = SENSORS["fine"]
+    scanner = Scanner(draw_part("plate", 3, sensor.pixel_mm), sensor)
+    good, belt = [scanner.sample(seed).scan for seed in range(6)], [scanner.empty_belt(seed) for seed in range(3)]
+    bank = calibrate(good[:5], settings=Settings(checks=("shape",)), background=belt, device="cpu")
+    bank.save(path := tmp_path_factory.mktemp("plate") / "plate.bank")
+    return SimpleNamespace(path=path, drawing=bank.drawing, good=good[5], dented=scanner.sample(7, "dent").scan)
+
+
+def test_a_tolerance_is_edited_and_a_zone_is_drawn_over_a_dent(page, plate, tmp_path):
+    path, zone_name = shutil.copy(plate.path, tmp_path), '<i>"stamp'
+    with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
+        for scan, verdict in ((plate.good, "pass"), (plate.dented, "reject")):
+            assert upload(served.http, scan).json()["verdict"] == verdict
+        dent = until(lambda: DENT_ON_THE_PICTURE.search(served.http.get("/v1/report.html").text))
+        across, down = float(dent[2]) / float(dent[1]), float(dent[3]) / 100
+        page.goto(f"{served.url}/#/part")
+        expect(page.locator("#marks > *")).to_have_text(list(plate.drawing.callouts)[1:])
+        page.get_by_label("hole_1.diameter tolerance").fill("0.75")
+        page.locator("#draw-zone").click()
+        box = page.locator("#sheet img").bounding_box()
+        x, y, reach = box["x"] + across * box["width"], box["y"] + down * box["height"], 0.08 * box["width"]
+        page.mouse.move(x - reach, y - reach)
+        page.mouse.down()
+        page.mouse.move(x + reach, y + reach)
+        page.mouse.up()
+        page.locator("#zones").get_by_label("Name").fill(zone_name)
+        page.locator("#spec-preview").click()
+        expect(page.locator(".outcome > :nth-child(2)")).to_have_text(["reject → pass"])
+        page.locator("#apply").click()
+        expect(page.locator(".version")).to_contain_text(f"hole_1.diameter set to ± 0.75; zone {zone_name} added")
+        page.reload()
+        expect(page.locator("#marks .zone")).to_have_text(zone_name)
+        assert page.locator("#marks .zone").bounding_box()["x"] == pytest.approx(x - reach, abs=3)
+        result = upload(served.http, plate.dented).json()
+    assert (result["verdict"], result["measurements"]["hole_1.diameter"]["tolerance_mm"]) == ("pass", 0.75)
+
+
+def test_a_bad_part_joins_the_kit_and_then_bars_a_change_that_would_pass_it(page, plate, tmp_path):
+    path = shutil.copy(plate.path, tmp_path)
+    with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
+        record = upload(served.http, plate.dented).json()
+        page.goto(f"{served.url}/#/results/{record['id']}")
+        page.get_by_text("This part is bad").click()
+        expect(page.locator("#preview section").last).to_contain_text("0 of 1 would change")
+        page.locator("#apply").click()
+        expect(page.locator("#proposal")).to_be_hidden()
+        kit_id, lenient = Bank.load(path).id, {"all": {"box_mm": [-500] * 3 + [500] * 3, "defect_depth_mm": 20}}
+        served.http.post("/v1/proposal", json={"action": "spec", "bank": "plate", "spec": {"zones": lenient}})
+        expect(page.locator("#proposal-error")).to_contain_text(f"result {record['id']}")
+        expect(page.locator("#apply")).to_be_disabled()
+        assert Bank.load(path).id == served.health()["bank_id"] == kit_id != record["bank_id"]
+
+
+def test_the_drawing_is_only_shown_where_teaching_is_not_allowed(page, plate):
+    with running([plate.path]) as served:
+        page.goto(f"{served.url}/#/part")
+        expect(page.get_by_label("hole_1.diameter tolerance")).to_be_disabled()
+        expect(page.locator("#spec-note")).to_contain_text("allow_teaching")
+        expect(page.locator("#draw-zone")).to_be_hidden()

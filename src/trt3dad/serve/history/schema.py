@@ -113,8 +113,13 @@ def cause(record: Record) -> str:
     if record.verdict != "reject":
         return ""
     failed = [name for name, check in record.checks.items() if check.ratio > 1]
-    out = [name for name, measurement in record.measurements.items() if is_outside(measurement)]
-    ranked = [*{"identity"} & set(failed), *out, *(defect.kind for defect in record.defects), *reversed(failed)]
+    out = [
+        f"{name.rpartition('.')[0]} not found" if measurement.value_mm is None else name
+        for name, measurement in record.measurements.items()
+        if is_outside(measurement)
+    ]
+    defects = [defect.name or defect.kind for defect in record.defects]
+    ranked = [*{"identity"} & set(failed), *out, *defects, *reversed(failed)]
     return ranked[0] if ranked else "other"
 
 

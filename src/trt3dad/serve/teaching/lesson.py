@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from trt3dad.calib.calibrate import add_scans
+from trt3dad.calib.calibrate import add_scans, add_to_kit, apply_spec
+from trt3dad.calib.spec_file import spec_from
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import read_scan
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import DeviceName
-from trt3dad.runtime.result import Verdict
+from trt3dad.runtime.result import Result, Verdict
 from trt3dad.serve.archive import Selection, find_scan, search
 from trt3dad.serve.records import Action
 
@@ -77,6 +78,8 @@ def try_lesson(lesson: Lesson) -> Preview:
         new = old.with_bank(after)
         stored, kit = _stored_outcomes(lesson, old, new), _kit_outcomes(old, new)
     warnings = [warning for warning in after.report.warnings if warning not in before.report.warnings]
+    if gone := {part.name for part in before.kit} - {part.name for part in after.kit}:
+        warnings.append(f"that version's kit lacks {', '.join(sorted(gone))}")
     return Preview(before_id=before.id, after_id=after.id, stored=stored, kit=kit, warnings=warnings)
 
 
@@ -84,8 +87,14 @@ def _changed(bank: Bank, lesson: Lesson) -> Bank:
     request, engines, device = lesson.request, lesson.engines, lesson.device
     if request.action == "restore":
         return Bank.load(version_path(lesson.versions, str(request.bank_id)))
+    if request.action == "spec":
+        if request.bank_id not in (None, bank.id):
+            raise Trt3dadError("the bank's file has changed since these edits began; change over to it, and edit again")
+        return apply_spec(bank, spec_from(request.spec or {}), engines=engines, device=device)
     if (scan := find_scan(lesson.history, request.result or 0)) is None:
         raise Trt3dadError("the history no longer has this part's scan; scan the part again")
+    if request.action == "bad":
+        return add_to_kit(bank, [scan], names=[f"result {request.result}"], engines=engines, device=device)
     return add_scans(bank, [scan], engines=engines, device=device)
 
 
@@ -105,14 +114,17 @@ def _stored_outcomes(lesson: Lesson, old: Detector, new: Detector) -> list[Outco
             continue
         if scan is not None:
             was = record if record.bank_id == old.bank.id else old.inspect(scan)
-            now = new.inspect(scan)
-            told = {"before": was.verdict, "after": now.verdict, "reason": now.reason or was.reason}
-            outcomes.append(Outcome.model_validate({"name": record.name, "result": record.id, **told}))
+            outcomes.append(_outcome(record.name, record.id, was, new.inspect(scan)))
     return outcomes
 
 
 def _kit_outcomes(old: Detector, new: Detector) -> list[Outcome]:
-    return []
+    kit = {part.name: part for part in (*old.bank.kit, *new.bank.kit)}
+    return [_outcome(name, None, old.inspect(part.scan()), new.inspect(part.scan())) for name, part in kit.items()]
+
+
+def _outcome(name: str, result: int | None, was: Result, now: Result) -> Outcome:
+    return Outcome(name=name, result=result, before=was.verdict, after=now.verdict, reason=now.reason or was.reason)
 
 
 def main() -> None:

@@ -13,19 +13,24 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from trt3dad.calib.spec_file import spec_from
 from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.files import replacing
+from trt3dad.runtime.measure.spec import Spec
 from trt3dad.serve.archive import find_record
 from trt3dad.serve.history import Recorder, reading
 from trt3dad.serve.records import Change
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.station import Station
+from trt3dad.serve.teaching.edits import describe_edits
 from trt3dad.serve.teaching.lesson import Lesson, Preview, Request, version_path
 from trt3dad.serve.trends.summary import read_changes
 
 KEPT_VERSIONS = 10
 """For each part type."""
+NICENESS = 10
+"""Beside a line that fills every core, teaching then gets a tenth of one. Any lower, it would never finish."""
 
 
 class NotAllowedError(Trt3dadError):
@@ -88,7 +93,7 @@ class Teacher:
             command = [sys.executable, "-m", Lesson.__module__]
             pipe = subprocess.PIPE
             self._process = process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
-            os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+            os.setpriority(os.PRIO_PROCESS, process.pid, max(os.nice(0), NICENESS))
         threading.Thread(target=self._await, args=(proposal, process, lesson), name="teacher", daemon=True).start()
         return proposal
 
@@ -147,7 +152,8 @@ class Teacher:
         if request.bank is None:
             raise Trt3dadError("name the bank")
         if request.action == "spec":
-            return request.bank, "tolerances and zones edited"
+            drawing = self._station.banks.find(request.bank).bank.drawing
+            return request.bank, describe_edits(drawing.spec() if drawing else Spec(), spec_from(request.spec or {}))
         kept = {v.before_id for v in self.changes() if v.restorable and v.bank == request.bank}
         if request.bank_id not in kept:
             raise Trt3dadError(

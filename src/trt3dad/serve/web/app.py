@@ -15,12 +15,14 @@ from trt3dad.runtime.scan import Scan
 from trt3dad.serve.banks import UnknownBankError
 from trt3dad.serve.health import HealthReport
 from trt3dad.serve.inbox import UnavailableError
+from trt3dad.serve.pictures import PartPictures
 from trt3dad.serve.records import Record
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.station import Station
 from trt3dad.serve.tally import Tally
 from trt3dad.serve.teaching.teacher import NotAllowedError, Teacher
 from trt3dad.serve.web.board import Board
+from trt3dad.serve.web.drawings import drawing_routes
 from trt3dad.serve.web.guard import Guard
 from trt3dad.serve.web.metrics import Metrics
 from trt3dad.serve.web.pacer import Pacer
@@ -61,6 +63,7 @@ def build_app(
     tally: Tally,
     streams: Streams,
     teacher: Teacher,
+    pictures: PartPictures,
 ) -> FastAPI:
     board, metrics = Board(station), Metrics(station)
     live, browsing = Pacer(tally, LIVE_SHARE, burst_s=0.2), Pacer(tally, BROWSING_SHARE, burst_s=1.0)
@@ -72,6 +75,7 @@ def build_app(
     app.add_middleware(Guard, settings=settings.http, health=station.health)
     app.include_router(_commands(station, camera))
     app.include_router(result_routes(settings.history, station.health, board, painter, browsing, streams))
+    app.include_router(drawing_routes(station.banks, pictures))
     app.include_router(teaching_routes(teacher))
     app.include_router(page_routes(settings, station, board, tally, teacher))
 

@@ -15,6 +15,7 @@ from trt3dad.serve.teaching.teacher import Teacher
 from trt3dad.serve.web.board import Board, Live
 from trt3dad.serve.web.guard import reading_cookie
 
+_COOKIE_S = 30 * 86400
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -58,7 +59,7 @@ def page_routes(settings: StationSettings, station: Station, board: Board, tally
     @router.post("/page/session", status_code=204)
     async def sign_in(response: Response) -> None:
         if settings.http.token:
-            response.set_cookie(*reading_cookie(settings.http), httponly=True, samesite="strict")
+            response.set_cookie(*reading_cookie(settings.http), max_age=_COOKIE_S, httponly=True, samesite="strict")
 
     @router.get("/page/state")
     async def state(after: int = 0, watching: bool = True) -> Response:

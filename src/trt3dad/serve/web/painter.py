@@ -1,6 +1,5 @@
 """Draws a result's picture when it is asked for, from its scan in memory or in the history."""
 
-import io
 from contextlib import suppress
 
 from trt3dad.errors import ScanError
@@ -9,6 +8,7 @@ from trt3dad.io.scans import decode_scan
 from trt3dad.runtime.scan import Scan
 from trt3dad.serve.archive import find_record, read_scan_bytes
 from trt3dad.serve.inbox import UnavailableError
+from trt3dad.serve.pictures import as_jpeg
 from trt3dad.serve.records import Record
 from trt3dad.serve.settings import HistorySettings
 from trt3dad.serve.station import Station
@@ -62,6 +62,5 @@ class Painter:
         if part_type and record.score is not None:
             with suppress(ScanError):  # the present bank may see another scene
                 scan = part_type.bank.scene.isolate(scan)
-        jpeg, unit = io.BytesIO(), (part_type or banks.active).bank.settings.unit
-        render_heatmap(scan, record, unit, PICTURE_SIZE).save(jpeg, "JPEG", quality=88)
-        return jpeg.getvalue()
+        scene = (part_type or banks.active).bank.scene
+        return as_jpeg(render_heatmap(scan, record, scene.unit, PICTURE_SIZE, sensor_side=scene.sensor_side))

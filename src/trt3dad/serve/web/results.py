@@ -52,17 +52,14 @@ def result_routes(
     ) -> list[Record]:
         """The newest first. For the next page, give the last one's id as `before`."""
         selection = Selection(since, until, verdict, bank, part, reason or None)
-
-        def find() -> list[Record]:
-            # This run's last results include those that no history has: empty frames, and any held for a failing disk.
-            recent = (r for r in reversed(board.recent.copy()) if before is None or r.id < before)
-            found = {record.id: record for record in recent if selection.holds(record)}
+        # This run's last results include those that no history has: empty frames, and any held for a failing disk.
+        recent = (record for record in board.recent.copy() if before is None or record.id < before)
+        found = {record.id: record for record in recent if selection.holds(record)}
+        if history.enabled and len(found) < limit:
             with _unless_failing(health):
-                stored = search(history.folder, selection, limit, before) if history.enabled else []
+                stored = await pacer.run(lambda: search(history.folder, selection, limit, before))
                 found |= {record.id: record for record in stored}
-            return [found[record_id] for record_id in sorted(found, reverse=True)[:limit]]
-
-        return await pacer.run(find)
+        return [found[record_id] for record_id in sorted(found, reverse=True)[:limit]]
 
     @router.get("/results/{record_id}")
     def result(record_id: RecordId, response: Response) -> Record:

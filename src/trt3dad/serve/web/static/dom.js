@@ -16,7 +16,12 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-export function tell(text) {
+let telling;
+
+/** A message stays until it is dismissed or replaced, unless it is only good news. */
+export function tell(text, briefly = false) {
+  clearTimeout(telling);
+  if (briefly) telling = setTimeout(() => tell(""), 15000);
   $("message").firstChild.textContent = text;
   $("message").hidden = !text;
 }

@@ -13,10 +13,10 @@ function checkRow([name, { score, limit }]) {
   return element(`div.check.${score > limit ? "over" : ""}`, {}, element("span", {}, name), element("div.gauge", {}, bar), figures);
 }
 
-function defectRow({ kind, depth_mm, area_mm2, center_mm }) {
-  const depth = kind === "missing" ? "" : ` ${Math.abs(depth_mm).toFixed(2)} mm`;
+function defectRow({ kind, name, depth_mm, area_mm2, center_mm }) {
+  const depth = depth_mm ? ` ${Math.abs(depth_mm).toFixed(2)} mm` : "";
   const place = element("small", {}, `at ${center_mm.map(Math.round).join(", ")} mm`);
-  return element("div.defect", {}, `${kind}${depth}, ${digits(area_mm2)} mm²`, place);
+  return element("div.defect", {}, `${name || kind}${depth}, ${digits(area_mm2)} mm²`, place);
 }
 
 function measurementRow([name, measurement]) {

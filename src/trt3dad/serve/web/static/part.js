@@ -1,7 +1,8 @@
-// The running part type: its drawing, and the changes that its bank has had.
+// A part type: its drawing, and the changes that its bank has had.
 
-import { persist } from "./api.js";
+import { persist, queryOf } from "./api.js";
 import { $, addressOf, element, moment } from "./dom.js";
+import * as drawing from "./drawing.js";
 import { propose } from "./teaching.js";
 
 let shown = null;
@@ -19,11 +20,15 @@ function changeRow({ time, bank, result, summary, before_id, after_id, restorabl
   );
 }
 
+const tab = (name, chosen) => element("a.button", { href: `#/part?${queryOf({ bank: name })}`, ariaCurrent: chosen ? "true" : null }, name);
+
 export async function open(visit) {
   const { query, state, wanted } = visit;
   const bank = Object.hasOwn(state.banks, query.bank) ? query.bank : state.health.bank;
+  $("part-types").replaceChildren(...Object.keys(state.banks).map((name) => tab(name, name === bank)));
   shown = { visit, key: keyOf(state) };
   $("about").textContent = `${bank}, version ${state.banks[bank]} · ${state.source}, ${state.mode} mode · ${state.device}`;
+  drawing.open(bank, state, wanted);
   const changes = (await persist("v1/changes", wanted)).content.filter((change) => change.bank === bank);
   const rows = changes.map((change) => changeRow(change, state));
   $("changes").replaceChildren(...(rows.length ? rows : [element("p.nothing", {}, "None has been made from the page.")]));

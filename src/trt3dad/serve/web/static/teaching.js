@@ -12,9 +12,9 @@ function outcomeRow({ name, result, before, after, reason }) {
   return element("div.outcome", {}, title, element("span", {}, badge(before), " → ", badge(after)), element("small", {}, reason));
 }
 
-function group(title, outcomes, unchanged) {
+function group(title, outcomes) {
   const changed = outcomes.filter(({ before, after }) => before !== after);
-  const note = changed.length ? `${changed.length} of ${outcomes.length} would change` : outcomes.length ? `${unchanged}: ${outcomes.length}` : "none";
+  const note = outcomes.length ? `${changed.length} of ${outcomes.length} would change` : "there are none";
   return element("section", {}, element("h2", {}, title, element("small", {}, note)), ...changed.map(outcomeRow));
 }
 
@@ -23,9 +23,9 @@ function describe({ request, preview: { stored, kit, warnings } }) {
   const unmoved = request.action === "good" && own && own.after !== "pass" && `this part would still not pass: ${own.reason}`;
   return [
     ...[unmoved, ...warnings].filter(Boolean).map((warning) => element("p.notice", {}, warning)),
-    group("Stored rejects", stored.filter(({ before }) => before !== "pass"), "all stay rejected"),
-    group("Stored passes", stored.filter(({ before }) => before === "pass"), "all still pass"),
-    group("Kit of bad parts", kit, "all stay rejected"),
+    group("Stored rejects", stored.filter(({ before }) => before !== "pass")),
+    group("Stored passes", stored.filter(({ before }) => before === "pass")),
+    group("Kit of bad parts", kit),
   ];
 }
 
@@ -71,7 +71,7 @@ async function settle(path, method, outcome) {
   try {
     await ask(`v1/proposal/${id}${path}`, { method });
     show(null);
-    if (outcome) tell(`${outcome}: ${summary}. The Part view can restore the earlier bank.`);
+    if (outcome) tell(`${outcome}: ${summary}. The Part view can restore the earlier bank.`, true);
   } catch (error) {
     setText($("proposal-error"), error.message);
     $("apply").disabled = proposal?.state !== "ready";

@@ -33,7 +33,7 @@ function showBanner(verdict, title, reason, record = null) {
 }
 
 function showRecord(record) {
-  const type = state.mixed ? ` · ${record.bank}` : "";
+  const type = state.mixed && record.bank ? ` · ${record.bank}` : "";
   const reason = record.reason || (record.verdict === "pass" ? "Within all limits" : "");
   showBanner(record.verdict, `${nameOf(record)}${type} · ${clock(record.time)}`, reason, record);
 }

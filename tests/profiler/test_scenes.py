@@ -4,7 +4,7 @@ import pytest
 from tests.profiler.bracket import cloud, depth_frame, flaw, height_map, scene
 from trt3dad.calib.scene import scene_warnings, teach_scene
 from trt3dad.errors import ScanError
-from trt3dad.runtime.scan import PointCloud
+from trt3dad.runtime.scan import HeightMap, PointCloud
 from trt3dad.runtime.scene import SceneSettings
 
 GOOD = height_map(0, scene(0)[0])
@@ -47,6 +47,19 @@ def test_scans_may_differ_in_length(background):
     assert part_mm(found, far_along)[:, 1].mean() == pytest.approx(60, abs=3)
     with pytest.raises(ScanError, match="cut by the edge"):
         part_mm(found, height_map(1, scene(1, places_mm=[(0, 25)])[0]))
+
+
+def test_a_profilers_zero_may_move():
+    raised = HeightMap(GOOD.heights, GOOD.camera.model_copy(update={"z_offset_mm": 20.0}))
+    assert len(part_mm(taught(GOOD), raised)) == pytest.approx(len(part_mm(taught(GOOD), GOOD)), rel=0.01)
+
+
+def test_a_stands_corner_in_the_box_is_not_the_part():
+    def with_stand(x, y):
+        return scene(0)[0](x, y) + 4.0 * (x + y > 52)
+
+    found = taught(GOOD, box_mm=(-30, -30, 1, 30, 30, 20))
+    assert len(part_mm(found, height_map(0, with_stand))) == len(part_mm(found, GOOD))
 
 
 def test_boxes_and_masks_apply_to_height_maps():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from trt3dad.errors import Trt3dadError
+from trt3dad.runtime.camera import Camera
 from trt3dad.serve.sources import open_source, ros2
 
 Reliability, Durability = Enum("Reliability", "RELIABLE BEST_EFFORT"), Enum("Durability", "VOLATILE TRANSIENT_LOCAL")
@@ -84,6 +85,15 @@ def test_it_asks_for_what_all_publishers_offer_but_never_for_an_old_scan(graph):
     graph.offer("/depth/image", "Image", Reliability.BEST_EFFORT)
     next(frames)
     assert graph.subscriptions["/depth/image"].qos.reliability == Reliability.BEST_EFFORT
+
+
+def test_the_gaps_of_a_stream_are_not_taken_for_waiting(graph, monkeypatch):
+    graph.offer("/depth/image", "Image")
+    spins = itertools.count()
+    graph.spin_once = lambda **_: next(spins) % 4 == 3 and graph.publish("/depth/image", IMAGE)
+    monkeypatch.setattr(ros2.time, "monotonic", itertools.count(0, 0.05).__next__)
+    camera = Camera(width=2, height=1, fx=9, fy=9, cx=1, cy=1, depth_scale=0.001)
+    assert None not in itertools.islice(open_source("ros2:depth/image", camera=camera).frames(), 100)
 
 
 def test_what_is_missing_is_named(graph):

@@ -64,7 +64,9 @@ class DriftGauge:
             rise = _fit(places[on_plane], heights[on_plane])
         if on_plane.sum() < _FEWEST_ON_PLANE or np.ptp(places[on_plane, 1:], axis=0).min() < 2 * _SPAN:
             return 0, 0, 0
-        if (farthest := float(np.abs(rise).sum())) > _FARTHEST:
+        # Along parallel rays, a bare plane looks the same from any height, and profilers' software moves its zero.
+        any_height = self._learned.keys() >= {"plane", "sensor_side"}
+        if (farthest := float(np.abs(rise[any_height:]).sum())) > _FARTHEST:
             raise BackgroundError(
                 f"the background no longer fits: it lies up to {farthest * self._clearance_mm:.1f} mm "
                 f"{'closer' if rise[0] > 0 else 'farther'} than it was taught, and "

@@ -36,7 +36,7 @@ class Feed:
         self._reader: threading.Thread | None = None
         self._readers: list[threading.Thread] = []
         self._deadline_s = 0.0
-        self._failing = self._stopped = False
+        self._failing = self._only_alive = self._stopped = False
 
     def start(self) -> None:
         if self.source.live:
@@ -88,7 +88,8 @@ class Feed:
                     if self._reader is None:
                         self._open()
                     elif self.source.live and self.source.reopens:
-                        self._fail(f"{self.source.name} has stopped sending frames")
+                        remedy = "; if it waits for a trigger, give --mode frame" * self._only_alive
+                        self._fail(f"{self.source.name} has stopped sending frames{remedy}")
             time.sleep(POLL_S)
 
     def _open(self) -> None:
@@ -128,6 +129,7 @@ class Feed:
 
     def _deliver(self, delivery: Delivery) -> None:
         if delivery is None and self.source.live and isinstance(self.gate, PartGate):
+            self._only_alive = True
             return  # a belt is not watched by a camera that is only alive
         if isinstance(delivery, Scan):
             delivery = Frame(f"{self.source.name}#{self.frames_read + 1}", delivery)

@@ -87,7 +87,7 @@ def _laid_over(survey: Survey, cad_mm: Array, up: Array) -> tuple[float, Array]:
     best = shares.argmin()
     T_plan_side = planar_move(0.0, -middle) @ planar_move(-turns_rad[best], origins[best], levels_mm[best])
     unlike = abs(np.log(len(solid) * survey.top_view.cell_mm**2 / len(_solid_places(side)) / side.cell_mm**2))
-    return float(shares[best] + unlike / 4), T_plan_side @ T_side_cad
+    return float(shares[best] + unlike), T_plan_side @ T_side_cad
 
 
 def _solid_places(view: TopView) -> Array:

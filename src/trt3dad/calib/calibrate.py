@@ -158,7 +158,7 @@ def _as_spec(spec: Spec | Path | str, settings: Settings) -> Spec:
 def _specified(bank: Bank, spec: Spec) -> Drawing:
     if bank.drawing is None:
         raise SpecError("this bank has no features yet; add shape to its --checks first")
-    return specify(bank.drawing.survey, only_stated(spec, bank.drawing), bank.settings)
+    return specify(bank.drawing.survey, only_stated(spec, bank.drawing), bank.settings, bank.drawing)
 
 
 def _ignores_anew(bank: Bank, drawing: Drawing) -> bool:

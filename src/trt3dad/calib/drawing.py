@@ -50,8 +50,14 @@ def teach_drawing(
             f"no side of {cad.name} is like the good scans, so it gives neither the frame nor any nominal value; "
             "check that it is this part and not its mirror image, and that the scans show the whole outline"
         )
+    elif cad and drawn and (lacking := int(np.isnan(drawn.drawn_mm[:-1, 0]).sum())):
+        warnings.append(
+            f"{cad.name} lacks {lacking} of the {len(drawn.features)} features found on the good parts, whose nominal "
+            "values are learned instead; check that it is this revision of the part, and not its mirror image"
+        )
     survey = drawn or survey
-    return specify(survey, surviving(earlier.stated, survey) if earlier else Spec(), preparer.settings), warnings
+    stated = surviving(earlier.stated, survey) if earlier else Spec()
+    return specify(survey, stated, preparer.settings, earlier), warnings
 
 
 def ignored_zones(earlier: Drawing | None, layers: Sequence[Layer], preparer: Preparer) -> list[Zone]:

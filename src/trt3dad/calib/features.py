@@ -14,6 +14,7 @@ from trt3dad.runtime.measure.gauge import HEIGHT, LEAST_SUPPORT, Reading
 from trt3dad.runtime.measure.top_view import TopView
 
 SMALLEST_PIXELS = 6
+_SMALLEST_ALONE = 9  # in a lone scan, which has no other to tell a hole from a patch of dropouts
 MOST_FEATURES = 200
 _MOST_LEVELS = 48
 _ROUND = 1.25  # length over width, in the coarse top view
@@ -68,7 +69,7 @@ def _is_confirmed(feature: Feature, suggested: Feature, support: Array, rms_mm: 
         and np.median(support) > _ALL_AROUND
         and rms_mm < math.hypot(_EDGE_RMS_PIXELS * pixel_mm, _HEXAGON_RMS * feature.width_mm / 2)
         and abs(feature.width_mm - suggested.width_mm) < 2 * feature.form_mm
-        and feature.width_mm >= SMALLEST_PIXELS * pixel_mm
+        and feature.width_mm >= (SMALLEST_PIXELS if len(support) > 1 else _SMALLEST_ALONE) * pixel_mm
         and not is_stubby
     )
 

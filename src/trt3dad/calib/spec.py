@@ -18,13 +18,15 @@ from trt3dad.runtime.measure.drawing import COLUMNS, Callout, Drawing, Limit, Su
 from trt3dad.runtime.measure.gauge import X, Y
 from trt3dad.runtime.measure.spec import DEVIATIONS, DIMENSIONS, PART, Dimension, DimensionName, FeatureSpec, Spec
 from trt3dad.runtime.settings import Settings
+from trt3dad.runtime.shape.reasons import rounded
 
 _PART_ROW = -1
+_MOST_REMEMBERED = 5000
 _UNSTEADY_PIXELS = 1.5  # an end that wanders further is the edge of the view, or no edge at all
 _HELD_SIGMAS = 4  # a tolerance under so many standard deviations rejects good parts by chance
 
 
-def specify(survey: Survey, stated: Spec, settings: Settings) -> Drawing:
+def specify(survey: Survey, stated: Spec, settings: Settings, earlier: Drawing | None) -> Drawing:
     """Features that `stated` leaves out keep their own names and learned tolerances, unless they are ignored."""
     with with_lines(stated):
         names = _names(survey, stated)
@@ -40,7 +42,14 @@ def specify(survey: Survey, stated: Spec, settings: Settings) -> Drawing:
             at_mm = entries[name].at_mm or _found_at_mm(survey, row)
             entries[name] = entries[name].model_copy(update={"kind": survey.features[row].kind, "at_mm": at_mm})
     callouts = {name: callout for name, callout in _with_knock_on(callouts, survey).items() if callout.limits}
-    return Drawing(survey, callouts, Spec(features=entries, zones=stated.zones))
+    learned = [
+        (None if key in entries[name].dimensions else limit.nominal_mm, limit.tolerance_mm)
+        for name, callout in callouts.items()
+        for key, limit in callout.limits.items()
+        if not limit.stated
+    ]
+    once_learned = list(dict.fromkeys(learned + (earlier.once_learned if earlier else [])))[:_MOST_REMEMBERED]
+    return Drawing(survey, callouts, Spec(features=entries, zones=stated.zones), once_learned)
 
 
 def only_stated(spec: Spec, drawing: Drawing) -> Spec:
@@ -48,16 +57,14 @@ def only_stated(spec: Spec, drawing: Drawing) -> Spec:
     with with_lines(spec):
         rows = _matched(drawing.survey, spec, drawing)
     features, names = {}, {callout.row: name for name, callout in drawing.callouts.items()}
+    tolerances_mm = {tolerance_mm for _, tolerance_mm in drawing.once_learned}
     for row, name in rows.items():
         entry, changes = spec.features[name], dict[str, object]()
-        held = drawing.callouts[names[row]].limits if row in names else {}
-        for key in entry.dimensions.keys() & held.keys():
-            given, earlier = entry.dimensions[key], drawing.stated.features[names[row]].dimensions.get(key, Dimension())
-            learned = {field: getattr(held[key], field) for field, value in earlier if value is None}
-            numbers = {field: value for field, value in given if value is not None and value != learned.get(field)}
-            if "tolerance_mm" in numbers:  # it was chosen around this nominal, which must not drift with new scans
-                numbers = dict(given)
-            changes[key] = Dimension(**numbers) if numbers else None
+        for key, given in entry.dimensions.items():
+            if (given.nominal_mm or 0.0, given.tolerance_mm) in drawing.once_learned:
+                changes[key] = None
+            elif given.tolerance_mm in tolerances_mm:
+                changes[key] = Dimension(nominal_mm=given.nominal_mm)
         if row != _PART_ROW:
             at_mm = drawing.callouts[names[row]].at_mm if row in names else _found_at_mm(drawing.survey, row)
             changes |= {"kind": drawing.survey.features[row].kind, "at_mm": entry.at_mm or at_mm}
@@ -80,7 +87,12 @@ def doubts(drawing: Drawing) -> list[str]:
     shaky, broken = defaultdict(list), []
     for name, callout in drawing.callouts.items():
         for key, limit in callout.limits.items():
-            worst_mm = float(np.nanmax(_errors_mm(drawing.survey, callout, key, limit.nominal_mm)))
+            errors_mm = _errors_mm(drawing.survey, callout, key, limit.nominal_mm)
+            worst_mm, unmeasured = float(np.nanmax(errors_mm)), int(np.isnan(errors_mm).sum())
+            if unmeasured:
+                broken.append(
+                    f"{name}.{key} could not be measured in {unmeasured} good scans; such parts will be invalid"
+                )
             if limit.stated and limit.tolerance_mm < _HELD_SIGMAS * limit.repeatability_mm:
                 shaky[limit.tolerance_mm].append((f"{name}.{key}", limit.repeatability_mm))
             elif worst_mm > limit.tolerance_mm:
@@ -91,7 +103,7 @@ def doubts(drawing: Drawing) -> list[str]:
     return broken + [
         f"the sensor cannot hold a tolerance of {tolerance_mm:g} mm on {', '.join(key for key, _ in found)}: "
         f"good parts repeat to {(spread_mm := max(each for _, each in found)):.2g} mm, so some will be rejected; "
-        f"allow {_rounded_up(_HELD_SIGMAS * spread_mm):g} mm, or bring the sensor closer"
+        f"allow {rounded(1.05 * _HELD_SIGMAS * spread_mm)} mm, or bring the sensor closer"
         for tolerance_mm, found in shaky.items()
     ]
 
@@ -155,12 +167,13 @@ def _callout(survey: Survey, name: str, row: int, entry: FeatureSpec, settings: 
         if key in DEVIATIONS and given.nominal_mm:
             raise SpecError(f"{name}.{key} is a distance from the ideal; leave out its nominal_mm", where)
         good_mm = survey.good_mm[:, row, COLUMNS[key]]
-        measurable = np.isfinite(good_mm).all()
-        if measurable and (given != Dimension() or kind != PART or good_mm.std() < _UNSTEADY_PIXELS * survey.pixel_mm):
+        measured = np.isfinite(good_mm[:, 0])
+        steady = measured.all() and (kind != PART or good_mm.std() < _UNSTEADY_PIXELS * survey.pixel_mm)
+        if steady or (given != Dimension() and measured.mean() > 0.5):
             callout.limits[key] = _limit(survey, callout, key, given, settings)
         elif given != Dimension():
             remedy = "calibrate with --background" if where[1:] == (PART, "height") else "scan it more squarely"
-            raise SpecError(f"{name}.{key} cannot be measured in every good scan; remove it, or {remedy}", where)
+            raise SpecError(f"{name}.{key} cannot be measured in most good scans; remove it, or {remedy}", where)
     return callout
 
 
@@ -171,17 +184,18 @@ def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimensio
     if nominal_mm is None:
         nominal_mm = 0.0 if key in DEVIATIONS else round(float(_found_mm(survey, row)[columns[0]]), 3)
     kin = [other for other in range(_PART_ROW, len(survey.features)) if _kind(survey, other) == _kind(survey, row)]
-    variances = survey.good_mm[:, :, columns].var(axis=0).mean(axis=1) * count / max(count - 1, 1)
+    good_mm = np.ma.masked_invalid(survey.good_mm)
+    variances = good_mm[:, :, columns].var(axis=0).mean(axis=1).filled(np.nan) * count / max(count - 1, 1)
     spread_mm = math.sqrt(max(variances[row], np.nanmedian(variances[kin])))
     resolution_mm = math.hypot(_resolution_mm(survey, row, key), EDGE_BIAS_SHARE * survey.edge_bias_mm)
-    mean = replace(survey, good_mm=survey.good_mm.mean(axis=0, keepdims=True))
+    mean = replace(survey, good_mm=good_mm.mean(axis=0, keepdims=True).filled(np.nan))
     offset_mm = float(_errors_mm(mean, callout, key, nominal_mm)[0])
-    learned_mm = limits.limit([offset_mm], math.hypot(spread_mm, resolution_mm), count, settings.sensitivity)
+    learned_mm = limits.limit([offset_mm], max(spread_mm, resolution_mm), count, settings.sensitivity)
     if key in ("height", "flatness"):  # what is let through as a bump or a bow is no fault under another name
         learned_mm = max(learned_mm, settings.shape.defect_depth_mm or 0.0)
     return Limit(
         nominal_mm=nominal_mm,
-        tolerance_mm=given.tolerance_mm or _rounded_up(learned_mm),
+        tolerance_mm=given.tolerance_mm or _marked_as_learned(learned_mm),
         repeatability_mm=max(spread_mm, resolution_mm / 2),
         stated=given.tolerance_mm is not None,
     )
@@ -217,7 +231,7 @@ def _with_knock_on(callouts: dict[str, Callout], survey: Survey) -> dict[str, Ca
     for name, callout in callouts.items():
         for key, limit in callout.limits.items():
             if not limit.stated and (more_mm := extra_mm.get((name == PART, key))):
-                callout.limits[key] = replace(limit, tolerance_mm=_rounded_up(limit.tolerance_mm + more_mm))
+                callout.limits[key] = replace(limit, tolerance_mm=_marked_as_learned(limit.tolerance_mm + more_mm))
     return callouts
 
 
@@ -262,7 +276,10 @@ def _found_at_mm(survey: Survey, row: int) -> tuple[float, float, float]:
     return x_mm, y_mm, z_mm
 
 
-def _rounded_up(value: float) -> float:
-    """To two significant digits."""
-    digits = 1 - math.floor(math.log10(value))
-    return round(math.ceil(value * 10.0**digits - 1e-9) / 10.0**digits, digits)
+def _marked_as_learned(tolerance_mm: float) -> float:
+    """Rounded up to three digits that end in 1, 3, 7 or 9, so that no drawing's tolerance is mistaken for it."""
+    decimals = 2 - math.floor(math.log10(tolerance_mm))
+    digits = next(
+        digits for digits in itertools.count(math.ceil(tolerance_mm * 10.0**decimals)) if digits % 2 and digits % 5
+    )
+    return round(digits / 10.0**decimals, decimals)

@@ -56,7 +56,7 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
         report.smallest_dent_mm *= limits["deviation"] / bank.limits["deviation"]
     if drawing := bank.drawing:
         survey = replace(drawing.survey, good_mm=np.array([*drawing.survey.good_mm, *readings_mm]))
-        drawing = specify(survey, drawing.stated, bank.settings)
+        drawing = specify(survey, drawing.stated, bank.settings, drawing)
     return bank.changed(good_measures=good, limits=limits, drawing=drawing, report=report)
 
 

@@ -103,7 +103,8 @@ def _marks(scan: Scan, result: Result, scores: Array, unit: Unit) -> list[_Mark]
     marks = []
     for defect in result.defects:
         amount = f"{defect.area_mm2:,.0f} sq mm" if defect.kind == "missing" else f"{abs(defect.depth_mm):.2f} mm"
-        marks.append(_Mark(np.array(defect.center_mm), math.sqrt(defect.area_mm2 / math.pi), f"{defect.kind} {amount}"))
+        label = f"{defect.kind} {amount}" if defect.name in ("", defect.kind) else defect.name
+        marks.append(_Mark(np.array(defect.center_mm), math.sqrt(defect.area_mm2 / math.pi), label))
     if marks or result.verdict != "reject" or not (scores > 1).any():
         return marks
     worst = int(np.nanargmax(scores))

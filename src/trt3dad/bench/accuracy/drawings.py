@@ -108,7 +108,7 @@ class Bench:
                 part, name = self._part.varied(self._rng), self._names[screw.name]
                 self._expect("absent screw", self._inspect(detector, part.without(screw.name)), f"{name} missing")
                 proud = part.changed(screw.name, height_mm=screw.height_mm + 0.5)
-                self._expect("screw proud by 0.5 mm", self._inspect(detector, proud), f"{name} is")
+                self._expect("screw proud by 0.5 mm", self._inspect(detector, proud), name)
                 more = scattered(part, "pin", SCREW_PIXELS * self._sensor.pixel_mm, self._rng)
                 more = more.changed(more.features[-1].name, height_mm=screw.height_mm)
                 self._expect("extra screw", self._inspect(detector, more), "extra pin")

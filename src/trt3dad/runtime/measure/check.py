@@ -1,7 +1,7 @@
 """Holds a scan's measurements to the drawing, and says in words what is wrong."""
 
-import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.framing import has_straight_rays
-from trt3dad.runtime.geometry.frames import apply
+from trt3dad.runtime.geometry.frames import apply, transform
 from trt3dad.runtime.measure.datum import Datum
 from trt3dad.runtime.measure.drawing import COLUMNS, Drawing, Limit, in_plan, is_ignored
 from trt3dad.runtime.measure.gauge import Gauge, Specimen
@@ -37,10 +37,25 @@ _FAULTS: dict[DimensionName, tuple[str, str]] = {
 
 class _Fault(NamedTuple):
     name: str
-    key: DimensionName | None
+    key: DimensionName | None = None
     """None if the feature is missing."""
-    ratio: float
-    words: str
+    error_mm: float = _NO_VALUE_RATIO
+    tolerance_mm: float = 1.0
+
+    @property
+    def ratio(self) -> float:
+        return abs(self.error_mm) / self.tolerance_mm
+
+    @property
+    def how(self) -> str:
+        return _FAULTS[self.key][self.error_mm > 0] if self.key else "missing"
+
+    def __str__(self) -> str:
+        """With as many digits as it takes to show the error beyond its limit."""
+        if self.key is None:
+            return f"{self.name} missing"
+        digits = next((digits for digits in (2, 3) if round(abs(self.error_mm), digits) > self.tolerance_mm), 4)
+        return f"{self.name} is {abs(self.error_mm):.{digits}f} mm {self.how} (limit {self.tolerance_mm:g})"
 
 
 def specimen_of(part: Part, alignment: Alignment) -> Specimen:
@@ -74,9 +89,7 @@ class DrawingCheck:
         reading_mm = self._datum(reading) if self._datum else reading.values_mm
         rows, missing = reading_mm.tolist(), [*reading.missing.tolist(), False]
         measurements, unmeasured, worst = {}, [], 0.0
-        faults = [
-            _Fault(name, None, _NO_VALUE_RATIO, f"{name} missing") for name in callouts if missing[callouts[name].row]
-        ]
+        faults = [_Fault(name) for name in callouts if missing[callouts[name].row]]
         for name, key, limit in self._limits:
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
@@ -88,14 +101,13 @@ class DrawingCheck:
                 excused = missing[callouts[name].row] or (self._drawing.survey.edge_bias_mm and not limit.stated)
                 unmeasured += [] if excused else [f"{PART}.{key}" if name == PART else name]
             elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
-                faults.append(_Fault(name, key, ratio, _words(name, key, error_mm, limit.tolerance_mm)))
+                faults.append(_Fault(name, key, round(error_mm, 4), limit.tolerance_mm))
             else:
                 worst = max(worst, ratio)
         finding = _scored(replace(shape, measurements=measurements, reading_mm=reading_mm), worst)
-        if faults:
-            T_scan_plan = np.linalg.inv(specimen.T_plan_part)
-            T_scan_plan[:3, 3] += part.cloud.origin_mm
-            return self._with_faults(finding, faults, T_scan_plan)
+        if faults or shape.defects:
+            T_plan_scan = specimen.T_plan_part @ transform(shift=-part.cloud.origin_mm)
+            return self._with_faults(finding, faults, T_plan_scan) if faults else self._located(finding, T_plan_scan)
         return _with_unmeasured(finding, unmeasured, "check for glints, dirt and shadows there, and scan it again")
 
     def unseen(self, shape: Finding) -> Finding:
@@ -103,24 +115,36 @@ class DrawingCheck:
         stated = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits if limit.stated}
         return _with_unmeasured(replace(shape, measurements=stated), list(stated), "lay the part as in its picture")
 
-    def _with_faults(self, shape: Finding, faults: list[_Fault], T_scan_plan: Array) -> Finding:
+    def _feature_at(self, defect: Defect, T_plan_scan: Array, names: Iterable[str]) -> str | None:
+        """The smallest of these features that the defect touches."""
+        x_mm, y_mm, _ = apply(T_plan_scan, np.array(defect.center_mm))
+        features, reach_mm = {name: self._drawing.feature(name) for name in names}, 4 * self._drawing.survey.pixel_mm
+        near = [name for name, each in features.items() if each.distance_mm(complex(x_mm, y_mm)) < reach_mm]
+        return min(near, key=lambda name: features[name].length_mm, default=None)
+
+    def _located(self, shape: Finding, T_plan_scan: Array) -> Finding:
+        """The shape check's reason ends with its worst defect."""
+        name = self._feature_at(shape.defects[0], T_plan_scan, self._places_mm)
+        return replace(shape, reason=f"{shape.reason} at {name}") if name else shape
+
+    def _with_faults(self, shape: Finding, faults: list[_Fault], T_plan_scan: Array) -> Finding:
         """A defect that the shape check found at a faulty feature takes its name, and is not told twice."""
         if any(fault.name != PART and fault.key in (None, "height") for fault in faults):  # its top may be that pin's
             faults = [fault for fault in faults if fault[:2] != (PART, "height")]
         faults = sorted(faults, key=lambda fault: (fault.key is not None, fault.name != PART, -fault.ratio))
         named, others = [], list(shape.defects)
         for name in dict.fromkeys(fault.name for fault in faults if fault.name != PART):
-            feature, words = self._drawing.feature(name), next(each.words for each in faults if each.name == name)
-            centre_mm = apply(T_scan_plan, np.array([feature.x_mm, feature.y_mm, feature.top_mm])).tolist()
-            places_mm = apply(np.linalg.inv(T_scan_plan), np.reshape([each.center_mm for each in others], (-1, 3)))
-            near = np.abs(places_mm[:, 0] + 1j * places_mm[:, 1] - feature.centre) < 0.75 * feature.length_mm
-            own = list(itertools.compress(others, near))
+            feature, worst = self._drawing.feature(name), next(each for each in faults if each.name == name)
+            centre_mm = apply(
+                np.linalg.inv(T_plan_scan), np.array([feature.x_mm, feature.y_mm, feature.top_mm])
+            ).tolist()
+            own = [defect for defect in others if self._feature_at(defect, T_plan_scan, [name])]
             others = [defect for defect in others if defect not in own]
-            filled = feature.kind != "pin" and words.endswith("missing")
+            filled = feature.kind != "pin" and worst.key is None
             area_mm2 = math.pi / 4 * feature.length_mm * feature.width_mm
             place = Defect(kind="extra" if filled else "missing", center_mm=centre_mm, depth_mm=0.0, area_mm2=area_mm2)
-            named += [defect.model_copy(update={"name": words}) for defect in own or [place]]
-        reasons = [fault.words for fault in faults[:_MOST_NAMED]]
+            named += [defect.model_copy(update={"name": f"{name} {worst.how}"}) for defect in own or [place]]
+        reasons = [str(fault) for fault in faults[:_MOST_NAMED]]
         reasons[-1] += f" (and {len(faults) - _MOST_NAMED} more)" * (len(faults) > _MOST_NAMED)
         reason = "; ".join(reasons + ([describe_defects(others)] if others else []))
         finding = replace(shape, reason=reason, conclusive=True, defects=named + others)
@@ -142,9 +166,3 @@ def _scored(finding: Finding, ratio: float) -> Finding:
 def _measurement(value_mm: float, limit: Limit) -> Measurement:
     value = None if math.isnan(value_mm) else value_mm
     return Measurement(value_mm=value, nominal_mm=limit.nominal_mm, tolerance_mm=limit.tolerance_mm)
-
-
-def _words(name: str, key: DimensionName, error_mm: float, tolerance_mm: float) -> str:
-    """With as many digits as it takes to show the error beyond its limit."""
-    digits = next((digits for digits in (2, 3) if round(abs(error_mm), digits) > tolerance_mm), 4)
-    return f"{name} is {abs(error_mm):.{digits}f} mm {_FAULTS[key][error_mm > 0]} (limit {tolerance_mm:g})"

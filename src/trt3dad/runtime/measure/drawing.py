@@ -73,6 +73,8 @@ class Drawing:
     callouts: dict[str, Callout]
     stated: Spec
     """Every name and place, but only the numbers that were not learned."""
+    once_learned: list[tuple[float | None, float]]
+    """Each learned nominal and tolerance so far, by which they are known in a file that was printed long ago."""
 
     @property
     def template(self) -> int:

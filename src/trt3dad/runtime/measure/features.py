@@ -3,6 +3,7 @@
 Everything here is in the plan: the part seen from above its main face, in mm, with z up.
 """
 
+import cmath
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -88,6 +89,14 @@ class Feature:
                 probe_rows(within, np.full(CALIPERS, level_mm), reach_mm),
                 probe_rows(around, self.face_mm + self.rise_mm(around), 4 * pixel_mm),
             ]
+        )
+
+    def distance_mm(self, place: complex) -> float:
+        """From its outline, taken with round ends. Negative within it."""
+        offset = (place - self.centre) * cmath.exp(-1j * self.angle_rad)
+        return (
+            abs(complex(max(abs(offset.real) - (self.length_mm - self.width_mm) / 2, 0), offset.imag))
+            - self.width_mm / 2
         )
 
     def rise_mm(self, places: Array) -> Array:

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from tests.measure.plates import PLATE, SENSOR, good_scans, judged, scan, taught
+from trt3dad import Bank, DepthFrame, Settings, add_scans, calibrate, read_camera
+from trt3dad.io.picture import draw_part
+
+TRUTH_MM = {
+    "part.length": 52,
+    "part.width": 34,
+    "part.height": 7,
+    "hole_1.diameter": 6,
+    "hole_2.diameter": 4,
+    "slot_1.length": 12,
+    "slot_1.width": 4,
+    "pin_1.diameter": 5,
+    "pin_1.height": 4,
+}
+
+
+def test_features_are_found_in_the_parts_frame_and_none_is_invented():
+    spec = taught().drawing.spec()
+    assert list(spec.features) == ["part", "hole_1", "hole_2", "slot_1", "pin_1"]
+    for feature in PLATE.features:
+        assert spec.features[feature.name].at_mm == pytest.approx((feature.x_mm, feature.y_mm, 3), abs=0.1)
+
+
+def test_sizes_are_measured_to_a_fraction_of_a_pixel_at_any_turn(tmp_path):
+    taught().save(tmp_path / "a.bank")
+    results = judged(Bank.load(tmp_path / "a.bank"), *(scan(seed=seed) for seed in range(100, 112)))
+    assert {result.verdict for result in results} == {"pass"}
+    errors = [[result.measurements[key].value_mm - mm for key, mm in TRUTH_MM.items()] for result in results]
+    assert np.abs(np.mean(errors, axis=0)).max() < SENSOR.pixel_mm / 4
+    assert np.sqrt(np.var(errors, axis=0).mean()) < SENSOR.pixel_mm / 6
+
+
+def test_faults_are_named():
+    parts = [PLATE.without("pin_1"), PLATE.without("hole_2"), PLATE.changed("hole_1", x_mm=-17.4, y_mm=9.8)]
+    no_pin, no_hole, moved = judged(taught(), *map(scan, parts))
+    assert (no_pin.reason, no_hole.reason) == ("pin_1 missing", "hole_2 missing")
+    assert no_pin.measurements["pin_1.height"].value_mm is None
+    assert moved.measurements["hole_1.position"].value_mm == pytest.approx(1, abs=0.15)
+    assert moved.reason.startswith("hole_1 is ")
+    assert moved.defects[0].name == "hole_1 out of position"
+
+
+def test_a_pin_that_the_sensor_did_not_see_neither_passes_nor_is_called_missing():
+    frame = scan()
+    up, origin = SENSOR.optics.T_scan_belt[:3, 2], SENSOR.optics.T_scan_belt[:3, 3]
+    on_pin = ((frame.points_mm() - origin) @ up > 3.4).reshape(frame.depth.shape)
+    (result,) = judged(taught(), DepthFrame(frame.depth * ~on_pin, frame.camera))
+    assert result.verdict == "invalid"
+    assert result.measurements["pin_1.height"].value_mm is None
+
+
+def test_the_frame_stays_put_when_scans_are_added():
+    more = add_scans(taught(), good_scans(count=2, first_seed=7))
+    before, after = (judged(bank, scan())[0] for bank in (taught(), more))
+    T_before, T_after = (
+        bank.drawing.T_drawing_template @ result.pose.T_template_scan @ SENSOR.optics.T_scan_belt
+        for bank, result in ((taught(), before), (more, after))
+    )
+    np.testing.assert_allclose(T_after, T_before, atol=0.04)
+    assert [each.at_mm for each in more.drawing.callouts.values()] == [
+        each.at_mm for each in taught().drawing.callouts.values()
+    ]
+
+
+def test_the_picture_shows_each_place_where_its_map_says():
+    picture = draw_part(taught().drawing, labels=False)
+    hole, face, pin = (
+        picture.image.convert("L").getpixel(tuple(picture.pixels([x, y, 0]).astype(int)))
+        for x, y in ((-18, 9), (5, 0), (17, 8))
+    )
+    assert hole < face < pin
+    box_mm = picture.box_mm(*picture.pixels([5, -2, 0]), *picture.pixels([20, -12, 0]))
+    assert (*box_mm[:2], *box_mm[3:5]) == (5, -12, 20, -2)
+
+
+def test_the_holes_and_studs_of_a_real_profiler_scan(data):
+    camera = read_camera(data / "profiler/blocks.camera.json")
+    drawing = calibrate([data / "profiler/blocks.png"], camera=camera, settings=Settings(checks=("shape",))).drawing
+    found = sorted((feature.kind, round(feature.width_mm / 5) * 5) for feature in drawing.survey.features)
+    assert found == [("hole", 10), ("hole", 10), ("hole", 30), *[("pin", 20)] * 3, *[("slot", 10)] * 4]

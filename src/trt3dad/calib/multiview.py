@@ -1,7 +1,7 @@
 """Multi-view registration: lays the good scans over each other. Those that do not fit form other groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
-from trt3dad.runtime.registration.tuning import CONVINCING, UNCONTRADICTED
+from trt3dad.runtime.registration.tuning import CONVINCING, ON_SURFACE, UNCONTRADICTED
 from trt3dad.runtime.shape.deviation import Deviations
 from trt3dad.runtime.shape.presence import by_sight
 
@@ -43,7 +43,10 @@ class Group:
 
     def draft(self, preparer: Preparer, layers: Sequence[Layer]) -> Surface:
         thinned, sensor = thinned_layers(layers, _DRAFT_POINTS), preparer.sensor
-        return build_surface(preparer.device, thinned, sensor, self.variation, orient=sensor.single_view).surface
+        surface = build_surface(preparer.device, thinned, sensor, self.variation, orient=sensor.single_view).surface
+        # How far this sensor's scans disagree is not known yet.
+        clear_mm = max(surface.sight.clear_mm, ON_SURFACE * sensor.size_mm)
+        return replace(surface, sight=replace(surface.sight, radius=2, clear_mm=clear_mm))
 
 
 def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:

@@ -101,7 +101,7 @@ def learn_noise(device: Device, scans: Sequence[Deviations], patches: Patches, r
         ]
     )
     firsts = np.cumsum([0, *map(len, cells[:-1])])
-    for column, (values, caution) in enumerate(zip(responses, CAUTIONS, strict=True), start=1):
+    for column, (values, caution) in enumerate(zip(responses, CAUTIONS[scans[0].image is None], strict=True), start=1):
         # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
         largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
         factors[0, :, column] *= caution * max(np.median(largest), 1)

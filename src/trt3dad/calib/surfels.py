@@ -46,6 +46,8 @@ class _Smoothed(NamedTuple):
     turns: Array
     """The rms sine by which the neighbours' normals differ."""
     misfits_mm: Array
+    widths_mm: Array
+    """The neighbours' rms distance from their middle."""
     spacings_mm: Array
     offsets: Array
     """Of the neighbours' middle, over their width. It is large where a surface ends."""
@@ -128,7 +130,7 @@ def _smooth_faces(device: Device, points_mm: Array, owners: Array, noise_mm: flo
         heights, widths = (
             device.download(found)[:, 3] for found in fit_planes(grid, grid.neighbours(probes, [k // 2]), k // 2)
         )
-        if np.quantile(heights / (widths + 1e-12), 0.4) < _FLAT:
+        if (flatness := float(np.quantile(heights / (widths + 1e-12), 0.4))) < _FLAT:
             break
     neighbours = grid.neighbours(grid.points, [k // 2, k])
     planes, centroids = fit_planes(grid, neighbours, k // 2)
@@ -137,22 +139,24 @@ def _smooth_faces(device: Device, points_mm: Array, owners: Array, noise_mm: flo
         "settle_surfels", len(grid), points=grid.points, neighbours=neighbours, k=k, normals=planes,
         centroids=centroids, noise_mm=noise_mm, settled=surfels, settled_normals=normals,
     )  # fmt: skip
-    return _smooth(grid, surfels, normals, neighbours, owners, noise_mm)
+    return _smooth(grid, surfels, normals, neighbours, owners, noise_mm, flatness)
 
 
 def _smooth(
-    grid: Grid, surfels: Buffer, normals: Buffer, neighbours: Buffer, owners: Array, noise_mm: float
+    grid: Grid, surfels: Buffer, normals: Buffer, neighbours: Buffer, owners: Array, noise_mm: float, flatness: float
 ) -> _Smoothed:
     """Takes them in the grid's order, and gives them back in the layers'."""
     device, (count, k) = grid.device, neighbours.shape
     rows = device.download(grid.points)[:, 3].astype(np.intp)
     layers, support = device.upload(owners[rows], np.int32), device.empty(count, np.int32)
-    for _ in range(2):
+    crease = 3 * flatness  # the rougher the normals still are, the more they may differ within one face
+    for _ in range(3):
         before, surfels, normals = (surfels, normals), device.empty((count, 4)), device.empty((count, 4))
         device.launch(
             "smooth_surfels", count, surfels=before[0], normals=before[1], layers=layers, neighbours=neighbours, k=k,
-            noise_mm=noise_mm, smoothed=surfels, smoothed_normals=normals, support=support,
+            noise_mm=noise_mm, crease=max(crease, _FLAT), smoothed=surfels, smoothed_normals=normals, support=support,
         )  # fmt: skip
+        crease = float(np.median(device.download(normals)[:: count // 2000 + 1, 3]))
     order = np.empty(count, np.intp)
     order[rows] = np.arange(count)
     found = device.download_all(surfels, normals, support, fit_planes(grid, neighbours, k)[1])
@@ -164,6 +168,7 @@ def _smooth(
         directions[:, :3],
         directions[:, 3],
         points[:, 3],
+        middles[:, 3],
         spacings_mm,
         offsets,
         counts / min(owners.max() + 1, k // 2),
@@ -171,7 +176,9 @@ def _smooth(
 
 
 def _common_edges(device: Device, layers: Sequence[Layer], pixel_mm: float) -> tuple[Array, Array]:
-    """The edges that several views share, smoothed and in random order. A glint's border is in one view only."""
+    """The edges that several views share, smoothed and in random order. A glint's border is in one only, and noise
+    leaves edge points far apart.
+    """
     edges_mm, outwards = (
         np.vstack([layer.edges_mm for layer in layers]),
         np.vstack([layer.outwards for layer in layers]),
@@ -182,6 +189,8 @@ def _common_edges(device: Device, layers: Sequence[Layer], pixel_mm: float) -> t
     grid = Grid.of(device, edges_mm, _NEIGHBOURS[0], pixel_mm)
     directions = device.upload(with_w(outwards[device.download(grid.points)[:, 3].astype(np.intp)], 0))
     neighbours = grid.neighbours(grid.points, [min(4 * len(layers) + 2, _NEIGHBOURS[0])])
-    edges = _smooth(grid, grid.points, directions, neighbours, owners, pixel_mm / 2)
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(edges.support >= MINORITY))
+    edges = _smooth(grid, grid.points, directions, neighbours, owners, pixel_mm / 2, _FLAT)
+    rows = np.random.default_rng(0).permutation(
+        np.flatnonzero((edges.support >= MINORITY) & (edges.widths_mm < _NEIGHBOURS[0] / 10 * pixel_mm))
+    )
     return edges.points_mm[rows], edges.normals[rows]

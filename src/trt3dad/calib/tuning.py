@@ -41,9 +41,9 @@ OUTLYING = 4.0
 """In spreads: in each round of the noise model's fit, a value counts as no larger."""
 FEW_POINTS = 30
 """A bin with so many points is trusted by half."""
-CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3)
-"""By filter. A wide one has few independent places on a part, so its largest response varies more,
-and so does the excess, which few points make up."""
+CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.0, 1.0, 1.2, 1.6, 1.3, 1.3)
+"""By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
+varies more, and so does an excess, which few points make up."""
 CLEAR_SIGMAS = 6.0
 """A line of sight must pass a point by this many times the noise, and by a pixel."""
 SHADOW_SLOPE = 0.6

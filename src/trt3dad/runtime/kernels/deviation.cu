@@ -15,18 +15,20 @@ constexpr int PATCH_NEIGHBOURS = 6;
 constexpr float QUANTA = 1024.f;  // sums are whole numbers, so that atomics add them exactly
 
 // How many pixels lie between each one and the nearest step in depth: along its row, plus BINS times along its column.
-ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, int* distances) {
+// The same for the nearest cliff follows in the next bits.
+ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, float cliff_mm, int* distances) {
   for_each_lane(count, [=](Lanes i) {
     Stencil at(i, width, count / width);
     auto along = [&](int across, int down) {
-      Ints distance = ints(EDGE_REACH);
+      Ints to_step = ints(EDGE_REACH), to_cliff = to_step;
       for (int far = EDGE_REACH - 1; far >= 0; --far)
         for (int side = -1; side <= 1; side += 2) {
           Floats step = at(heights, side * far * across, side * far * down) -
                         at(heights, side * (far + 1) * across, side * (far + 1) * down);
-          distance = magnitude(step) > step_mm ? ints(far) : distance;
+          to_step = magnitude(step) > step_mm ? ints(far) : to_step;
+          to_cliff = magnitude(step) > cliff_mm ? ints(far) : to_cliff;
         }
-      return distance;
+      return to_step + BINS * BINS * to_cliff;
     };
     store(distances + i.first, along(1, 0) + BINS * along(0, 1), i.live);
   });
@@ -44,7 +46,7 @@ struct Sampling {
 };
 
 // A point that cannot be judged gets the cell -1.
-ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* sideways, Surfels surfels,
+ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* distances, const float* sideways, Surfels surfels,
                        Sampling sampling, int* bins, int* patches, int* cells) {
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
@@ -52,17 +54,24 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     Points normal = gather(surfels.normals, match);
     Floats aside = load(sideways + i.first, i.live);
     Ints patch = truncated(gather(surfels.grid.points, match).w), cell = patch;
-    Ints found = truncated(normal.w) << 3 * CURVATURE | truncated(lesser(aside * 4.f, floats(BINS - 1.f))) << 3 * SIDEWAYS;
+    // A deep point tends to match a disc far from under it, so that says something only at a rim.
+    Ints found = truncated(normal.w) << 3 * CURVATURE;
+    Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS - 2);
+    found |= (at_rim ? truncated(lesser(aside * 4.f, floats(BINS - 1.f))) : ints(0)) << 3 * SIDEWAYS;
     Mask judged = aside < (sampling.closed ? INFINITY : 1.f);
     if (sampling.pixels) {
       cell = load(sampling.pixels + i.first, i.live);
       Floats cosine = dot(xyz(normal), towards_eye(sampling.view, point));
       found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
-      found |= gather(sampling.edge_distances, greater(cell, ints(0))) << 3 * EDGE_ACROSS;
+      // Amid a face of the template a small step is no edge: a scratch must not excuse itself.
+      Ints to_steps = gather(sampling.edge_distances, greater(cell, ints(0)));
+      found |= (at_rim ? to_steps % (BINS * BINS) : to_steps / (BINS * BINS)) << 3 * EDGE_ACROSS;
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
-      Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS / 2);
-      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim);
+      // So may one whose ray passes beside the template's face, and not through it.
+      Floats sideways_mm = magnitude(load(distances + i.first, i.live)) * root(greater(1.f - cosine * cosine, floats(0.f)));
+      Mask through_face = sideways_mm < cosine * floats(BINS - bin_of(found, BORDER)) * sampling.view.pixel_mm;
+      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim) & through_face;
     }
     for (int box = 0; box < sampling.ignored_count; ++box) {
       Vecs inside = transformed(sampling.ignored + 4 * box, point);

@@ -65,9 +65,10 @@ ITEM_KERNEL settle_surfels(int count, const Point* points, const int* neighbours
 // Averages each surfel with the neighbours that lie on its own face. Half the turn between two normals lies on each
 // side of their chord, so a curved face keeps its radius. A smoothed normal's `w` is how far all the neighbours'
 // normals spread, and a smoothed surfel's is its neighbours' rms distance from its plane.
+// Normals that differ by a sine of over `crease` lie on other faces.
 // `support` counts the layers, up to 32, that have a neighbour on that face.
 ITEM_KERNEL smooth_surfels(int count, const Point* surfels, const Point* normals, const int* layers,
-                           const int* neighbours, int k, float noise_mm, Point* smoothed, Point* smoothed_normals,
+                           const int* neighbours, int k, float noise_mm, float crease, Point* smoothed, Point* smoothed_normals,
                            int* support) {
   for_each_item(count, [=](int i) {
     Vec p = xyz(surfels[i]), normal = xyz(normals[i]), sum{};
@@ -78,7 +79,7 @@ ITEM_KERNEL smooth_surfels(int count, const Point* surfels, const Point* normals
       float cosine = dot(xyz(normals[j]), normal);
       Vec other = xyz(normals[j]) * (cosine < 0.f ? -1.f : 1.f);
       float height = dot(xyz(surfels[j]) - p, other + normal) / 2, relative2 = squared(height / noise_mm);
-      float weight = squared(squared(squared(cosine * cosine))) / squared(1.f + relative2 / 4);
+      float weight = 1.f / squared((1.f + (1.f - cosine * cosine) / squared(crease)) * (1.f + relative2 / 4));
       sum = sum + other * weight, lift += height * weight, weights += weight;
       turn2 += 1.f - cosine * cosine, misfit2 += relative2;
       present |= uint32_t(relative2 < 9.f) << layers[j] % 32;

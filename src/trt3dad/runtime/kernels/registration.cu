@@ -19,10 +19,12 @@ GROUP_KERNEL match_surfels(int batches, const Point* points, int point_count, co
       Vecs point = poses ? transformed(poses + 3 * pose, xyz(given)) : xyz(given);
       Mask live = first_lanes(end - i), on_edge = given.w < 0.f;
       Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
-      Mask lost = live & (match == NO_SURFEL);
-      if (count_lanes(lost)) {  // off the surface: the field says roughly where its foot is
+      Mask none = match == NO_SURFEL;
+      Floats gap2 = norm2(point - xyz(gather(surfels.grid.points, none ? ints(0) : match)));
+      Mask lost = live & (none | (gap2 > squared(surfels.radius_mm)));
+      if (count_lanes(lost)) {  // off the surface: a far match, or else the field, says roughly where its foot is
         Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
-        Ints coarse = gather(surfels.field, cells_of(surfels.field_cells, point) + layer);
+        Ints coarse = none ? gather(surfels.field, cells_of(surfels.field_cells, point) + layer) : match;
         Vecs centre = xyz(gather(surfels.grid.points, coarse)), normal = xyz(gather(surfels.normals, coarse));
         Vecs along = point - centre - normal * dot(point - centre, normal);
         Vecs foot = centre + along * lesser(surfels.field_radius_mm / root(norm2(along) + 1e-20f), floats(1.f));

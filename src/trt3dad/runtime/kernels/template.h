@@ -38,7 +38,7 @@ struct Candidates {
 };
 
 INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates& found) {
-  constexpr float DISTANCE_WEIGHT = .02f;
+  constexpr float DISTANCE_WEIGHT = .1f;
   const Mask all = first_lanes(LANES);
   sync_lanes();
   for (int n = 0; n < stretches; ++n) {

@@ -18,7 +18,7 @@ from trt3dad.runtime.shape.dimensions import form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template
-from trt3dad.runtime.shape.tuning import MOST_DEFECTS, UNJUDGED
+from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED
 
 _LOCAL: tuple[MeasureName, ...] = ("deviation", "missing_px", "extra_px")
 
@@ -71,13 +71,18 @@ class ShapeCheck:
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
             seen = [*finder.missing_and_extra(presence, limits["missing_px"], limits["extra_px"])]
             seen += finder.broken_outline(presence, limits["blind_px"])
-            faults = sorted(map(self._as_stated, merged(seen, by_depth)), key=lambda fault: -fault.score)
-        # A defect speaks for its measure, since a stated limit may let it through.
+            seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
+            faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))
+            faults = sorted(
+                faults + [fault for fault in seen + by_depth if fault.score <= 1], key=lambda fault: -fault.score
+            )
+        # A defect speaks for its measure, since a stated limit may let it through, unless there are too many to name.
         # How much of a good part can be judged varies widely, so that enters the score only once it fails.
         counted = {
             name: ratio
             for name, ratio in ratios.items()
-            if (ratio > 1) == (name in OF_THE_SCAN) or name not in (*_LOCAL, *OF_THE_SCAN)
+            if (ratio > 1) == (name in OF_THE_SCAN)
+            or name not in (*(_LOCAL if len(faults) < MOST_FAULTS else ()), *OF_THE_SCAN)
         }
         defects = [fault.defect for fault in faults if fault.score > 1][:MOST_DEFECTS]
         failed = sorted(

@@ -15,7 +15,7 @@ from trt3dad.runtime.shape.components import label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses
 from trt3dad.runtime.shape.presence import Presence, Regions, in_scan_frame
 from trt3dad.runtime.shape.template import Patches
-from trt3dad.runtime.shape.tuning import CLIP, DISPLACED, FLAT_TOPPED, MOST_DEFECTS, REGION_EDGE
+from trt3dad.runtime.shape.tuning import CLIP, DISPLACED, FLAT_TOPPED, MOST_DEFECTS, MOST_FAULTS, REGION_EDGE
 
 _SECTORS = 8
 _NAMES = {  # by how much of the region the scan's own edges surround: none, some, or all
@@ -65,7 +65,7 @@ class Finder:
         np.maximum.at(peaks, labels, scores[rows])
         order, ends = np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))
         stronger: list[tuple[Array, float]] = []
-        for label in np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks > 1), 10 * MOST_DEFECTS)]:
+        for label in np.argsort(-peaks, kind="stable")[: min(np.count_nonzero(peaks > 1), 2 * MOST_FAULTS)]:
             own = order[ends[label - 1] if label else 0 : ends[label]]
             middle_mm = placed_mm[own, :3].mean(axis=0)
             # A filter takes out the local mean, which leaves a faint echo around a strong defect.
@@ -95,9 +95,9 @@ class Finder:
                 )
 
     def missing_and_extra(self, presence: Presence, missing_px: float, extra_px: float) -> Iterator[Fault]:
-        for size, rows in islice(presence.missing.over(missing_px), 10 * MOST_DEFECTS):
+        for size, rows in islice(presence.missing.over(missing_px), 2 * MOST_FAULTS):
             yield self._seen_through("missing", presence.missing, rows, size / missing_px)
-        for size, rows in islice(presence.extra.over(extra_px), 10 * MOST_DEFECTS):
+        for size, rows in islice(presence.extra.over(extra_px), 2 * MOST_FAULTS):
             yield self._seen_through("extra", presence.extra, rows, size / extra_px)
 
     def broken_outline(self, presence: Presence, blind_px: float) -> Iterator[Fault]:

@@ -13,7 +13,7 @@ from trt3dad.runtime.projection import Projection
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.deformation import Residuals
 from trt3dad.runtime.shape.template import NoiseModel, Zone
-from trt3dad.runtime.shape.tuning import CLIP, EXCESS_FROM, NOISIEST
+from trt3dad.runtime.shape.tuning import CLIFF, CLIP, EXCESS_FROM, NOISIEST
 
 
 class Noise:
@@ -72,7 +72,7 @@ class Deviations:
             edge_distances = device.empty(image.pixels, np.int32)
             device.launch(
                 "measure_edge_distances", image.pixels, heights=view.heights, width=image.shape[1],
-                step_mm=view.step_mm, distances=edge_distances,
+                step_mm=view.step_mm, cliff_mm=CLIFF * view.step_mm, distances=edge_distances,
             )  # fmt: skip
         boxes = np.reshape([zone.rows for zone in zones if zone.ignored], (-1, 4, 4))
         sampling = kernel_struct(
@@ -87,6 +87,7 @@ class Deviations:
         bins, patches, cells = (device.empty(count, np.int32) for _ in range(3))
         device.launch(
             "bin_points", count, placed=residuals.placed, matches=residuals.matches, sideways=residuals.sideways,
+            distances=residuals.distances_mm,
             surfels=index.struct, sampling=sampling, bins=bins, patches=patches, cells=cells,
         )  # fmt: skip
         gain = min(max(alignment.noise_mm / index.surface.noise_mm, 1.0), NOISIEST)

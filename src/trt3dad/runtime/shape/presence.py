@@ -1,7 +1,7 @@
 """Whether the material is there: what a part lacks, what it has too much of, and where its scan has no data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -123,11 +123,14 @@ def by_sight(
     extra, rows = _NONE, np.flatnonzero(proud_mm)
     if len(rows):
         bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
-        # A curtain of flying pixels hangs in the air too, but is nowhere three pixels wide.
-        rows = rows[
-            (bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0) & (pixels[rows] >= 0)
-        ]
+        rows = rows[pixels[rows] >= 0]
         extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
+        # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
+        inside = (bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0)
+        shares = np.bincount(extra.labels, np.isin(extra.cells, pixels[rows[inside]])) / np.bincount(extra.labels).clip(
+            1
+        )
+        extra = replace(extra, weights=extra.weights * np.minimum(3 * shares, 1)[extra.labels])
     masked, out_of_view, blind = (
         int(np.count_nonzero(states == kernel_constant(state))) for state in ("MASKED", "OUT_OF_VIEW", "BLIND")
     )

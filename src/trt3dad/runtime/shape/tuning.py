@@ -4,6 +4,8 @@ CLIP = 6.0
 """In σ. One false point then adds too little to any filter to raise an alarm, and two true ones do."""
 EXCESS_FROM = 2.0
 """In σ: most noise stays under this."""
+CLIFF = 3.0
+"""Times the least step in depth: one that raises the noise around it even where the template has no edge."""
 NOISIEST = 2.0
 """Times the good scans' noise. A part that is rougher still is not excused by its own roughness."""
 UNJUDGED = 50.0
@@ -14,4 +16,5 @@ DISPLACED = 2.5
 """In σ: the points of a region that count towards its area."""
 FLAT_TOPPED = 0.6
 """A region whose median depth is over this share of its peak has walls, as a hole or a pin does and a dent does not."""
-MOST_DEFECTS = 20
+MOST_DEFECTS, MOST_FAULTS = 20, 100
+"""Those that are listed, and those that are held against limits in mm."""

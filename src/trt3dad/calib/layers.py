@@ -53,7 +53,7 @@ class Layer:
             return part.device.download(alignment.placement.place(part.device.upload(points_mm)))
 
         layer = cls._placed(reference, part, alignment.T_template_part, alignment.viewpoint, place, most)
-        bow_mm = alignment.target.form.bow_mm(alignment.coefficients)
+        bow_mm = alignment.form.bow_mm
         return replace(layer, coefficients=alignment.coefficients, noise_mm=alignment.noise_mm, bow_mm=bow_mm)
 
     @classmethod

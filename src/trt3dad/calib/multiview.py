@@ -31,9 +31,13 @@ class Group:
     """Scans that lie on it, but that it contradicts: flawed parts, or a face with the same outline."""
 
     @property
+    def between_mm(self) -> float:
+        """Real sensors err smoothly, which shows between scans and not within one."""
+        return float(np.median([layer.noise_mm for layer in self.layers if layer.noise_mm] or [0]))
+
+    @property
     def variation(self) -> Variation:
-        between_mm = [layer.noise_mm for layer in self.layers if layer.noise_mm]
-        return self.allowed._replace(noise_mm=max(self.allowed.noise_mm, float(np.median(between_mm or [0]))))
+        return self.allowed._replace(noise_mm=max(self.allowed.noise_mm, self.between_mm))
 
     def target(self, preparer: Preparer, surface: Surface) -> Target:
         index, first = SurfaceIndex(preparer.device, surface), self.layers[0]

@@ -15,7 +15,7 @@ from trt3dad.calib.noise import learn_noise
 from trt3dad.calib.patches import make_patches, tiled
 from trt3dad.calib.references import Preparer, halves
 from trt3dad.calib.surfels import build_surface
-from trt3dad.calib.tuning import RESOLUTIONS, TEMPLATE_POINTS, UNSURE_EDGES
+from trt3dad.calib.tuning import CLEAR_SIGMAS, RESOLUTIONS, TEMPLATE_POINTS, UNSURE_EDGES
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import transform
@@ -28,6 +28,7 @@ from trt3dad.runtime.shape.dimensions import form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.template import NoiseModel, Template, Zone
 
+_FEATURE_PIXELS = 8
 _WINDOWS = ((1, 1), (2, 1), (2, 2), (3, 2), (4, 4))  # radius in pixels, and clearance over the least; widening
 
 
@@ -65,7 +66,10 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         group.target(preparer, tiled(device, built.surface, patches)),
         device.upload(patches.rings, np.int32),
     )
-    least = built.surface.sight
+    # Loosely joined parts differ in size, which is judged apart, far more than their scans do in depth.
+    least = replace(
+        built.surface.sight, clear_mm=max(CLEAR_SIGMAS * max(group.between_mm, sensor.noise_mm), sensor.spacing_mm)
+    )
     # Few scans cannot show how far a sensor's edges wander, so they start from a wider window.
     windows = _WINDOWS[max(4 - len(group.layers), 0) :] if sensor.single_view else _WINDOWS[2:3]
     biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None
@@ -114,9 +118,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         found: Measures = {"deviation": score, **trial.presences[window]}
         if trial.height_mm is not None:
             found["height_mm"] = trial.height_mm - float(usual(np.delete(heights_mm, row)))
-        return found | form_measures(
-            target.form, coefficients[row] - usual(np.delete(coefficients, row, axis=0), axis=0)
-        )
+        return found | form_measures(trial.alignment.form.beyond(usual(np.delete(coefficients, row, axis=0), axis=0)))
 
     first = trials[0].deviations
     sigmas_mm, cells = device.download_all(first.respond(Noise(device, noise, rings)).sigmas_mm, first.cells)
@@ -139,14 +141,14 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
 
 
 def _finest_window(trials: Sequence[_Trial], sights: Sequence[Sight], odd: int) -> int:
-    """The one under which the smallest feature would be caught, leaving out so many of the worst scans."""
+    """The one under which a small feature must move least to be caught, leaving out so many of the worst scans."""
 
-    def smallest_px(window: int) -> float:
-        sizes = np.sort([[trial.presences[window][name] for trial in trials] for name in ("missing_px", "extra_px")])
-        most_px = max(limit(each[: len(trials) - odd], RESOLUTIONS["extra_px"].absolute, len(trials)) for each in sizes)
-        return float(np.sqrt(most_px) + 2 * sights[window].radius + sights[window].clear_mm / sights[0].clear_mm)
+    def least_shift_px(window: int) -> float:
+        sizes = sorted(trial.presences[window]["material_px"] for trial in trials)[: len(trials) - odd]
+        most_px = limit(sizes, RESOLUTIONS["material_px"].absolute, len(trials))
+        return most_px / _FEATURE_PIXELS + sights[window].radius + sights[window].clear_mm / sights[0].clear_mm
 
-    return min(range(len(sights)), key=smallest_px)
+    return min(range(len(sights)), key=least_shift_px)
 
 
 def _score(deviations: Deviations, noise: Noise) -> float:

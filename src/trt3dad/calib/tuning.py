@@ -20,9 +20,8 @@ RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
     "deviation": Resolution(of_mean=0.08),  # the largest of many responses varies that little
-    "missing_px": _REGION,
-    "extra_px": _REGION,
-    "blind_px": _REGION,
+    "material_px": Resolution(absolute=1.5),
+    "blind_px": Resolution(absolute=1.5, of_mean=0.7),  # sizes of gaps have a long tail
     "length_mm": _SIZE,
     "width_mm": _SIZE,
     "thickness_mm": _SIZE,

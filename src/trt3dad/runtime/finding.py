@@ -12,8 +12,7 @@ MeasureName: TypeAlias = Literal[
     "identity",
     "surface",
     "deviation",  # the largest filter response, over a good scan's usual largest
-    "missing_px",  # the largest region that the good parts had and this one lacks
-    "extra_px",  # the largest that this one has where they had air
+    "material_px",  # the largest region that is missing or extra
     "length_mm",
     "width_mm",
     "thickness_mm",

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Buffer
 from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.geometry.frames import apply, transform
 from trt3dad.runtime.geometry.visibility import SQUARELY, facing
 from trt3dad.runtime.part import Part
-from trt3dad.runtime.registration.deformation import Form, Placement
+from trt3dad.runtime.registration.deformation import Placement
+from trt3dad.runtime.registration.form import Form
 from trt3dad.runtime.registration.icp import refine
 from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
 from trt3dad.runtime.registration.symmetries import Probes, least_contradicted
@@ -30,10 +32,6 @@ class Target:
     index: SurfaceIndex
     initial: InitialPoses
 
-    @cached_property
-    def form(self) -> Form:
-        return Form(self.index)
-
 
 @dataclass(frozen=True)
 class Alignment:
@@ -41,7 +39,8 @@ class Alignment:
     viewpoint: Viewpoint | None
     placement: Placement
     coefficients: Array
-    """Of the placement's deformation."""
+    """Of the placement's polynomial."""
+    form: Form
     fit: float
     """Of the points that the template can speak of, the share that lies on it."""
     observed: float
@@ -73,7 +72,10 @@ class Alignment:
                 probes = Probes.of_view(part.view(viewpoint), faces_mm)
             motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
             clear_mm = max(FINE.tolerances[-1] * surface.size_mm, SIGMAS * surface.noise_mm)
-            placement = least_contradicted(placement, probes, motions, clear_mm, refit)
+            for _ in range(2):  # on a round part, the first round may only bring it near
+                before, placement = placement, least_contradicted(placement, probes, motions, clear_mm, refit)
+                if placement is before:
+                    break
         if len(index.weak_motions) and viewpoint is None:
             # What holds a weak motion, such as the end of a thread, can be too small to be in the working cloud.
             probes = Probes.of_faces(sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS))
@@ -85,31 +87,39 @@ class Alignment:
                 lambda pose: Placement.fitted(index, pose, sample),
                 slide=True,
             )
-        return cls._measured(target, part, viewpoint, placement.warped(sample))
+        return cls._measured(target, part, viewpoint, placement.warped(sample), sample)
 
     @classmethod
-    def _measured(cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement) -> "Alignment":
-        surface, found = target.index.surface, placement.residuals(part.sample[:FORM_POINTS])
-        in_air = target.index.free_space.clearances(found.placed, found.distances_mm)
-        distances_mm, sideways, clearances_mm, matches, coefficients = part.device.download_all(
-            found.distances_mm, found.sideways, in_air, found.matches, placement.coefficients
+    def _measured(
+        cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement, sample: Buffer
+    ) -> "Alignment":
+        index, surface, found = target.index, target.index.surface, placement.residuals(sample)
+        in_air = index.free_space.clearances(found.placed, found.distances_mm)
+        sample_mm, placed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
+            sample, *found, in_air, placement.coefficients
         )
+        posed_mm, normals = (
+            apply(placement.T_template_part, sample_mm),
+            np.take(index.sorted_normals, matches, axis=0)[:, :3],
+        )
+        distances_mm, on_face = np.abs(distances_mm), sample_mm[:, 3] >= 0
         if surface.closed and viewpoint:  # one side cannot show faces that are turned well away
             eye_mm = apply(placement.T_template_part, viewpoint.place_mm(part.size_mm))
-            distances_mm[
-                facing(target.index.sorted_mm[matches], target.index.sorted_normals[matches], eye_mm) < -SQUARELY
-            ] = np.inf
-        observed_mm = np.abs(distances_mm if surface.closed else distances_mm[(sideways < 1) | (clearances_mm > 0)])
-        near_mm = observed_mm[observed_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)]
+            distances_mm[facing(posed_mm, normals, eye_mm) < -SQUARELY] = np.inf
+        observed = on_face & ((sideways < 1) | (clearances_mm > 0) | surface.closed)
+        near = distances_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)
+        near_mm, rows = np.sort(distances_mm[observed & near]), np.flatnonzero(near & (sideways < 1))
+        lifts_mm = np.einsum("ij,ij->i", placed_mm[:, :3] - posed_mm, normals)
         return cls(
             target,
             viewpoint,
             placement,
             coefficients,
-            fit=len(near_mm) / max(len(observed_mm), 1),
-            observed=len(observed_mm) / len(distances_mm),
+            Form(index, np.take(posed_mm, rows, axis=0), np.take(normals, rows, axis=0), lifts_mm[rows], on_face[rows]),
+            fit=len(near_mm) / max(int(observed.sum()), 1),
+            observed=float(observed.sum() / on_face.sum()),
             rms_mm=float(np.sqrt(np.square(near_mm).sum() / max(len(near_mm), 1))),
-            noise_mm=1.48 * float(np.sort(near_mm)[len(near_mm) // 2]) if len(near_mm) else 0.0,
+            noise_mm=1.48 * float(near_mm[len(near_mm) // 2]) if len(near_mm) else 0.0,
         )
 
     @property
@@ -119,7 +129,7 @@ class Alignment:
     @cached_property
     def T_template_part(self) -> Array:
         """The rigid motion that comes nearest to the placement."""
-        return np.asarray(self.target.form.rigid_motion(self.coefficients) @ self.placement.T_template_part)
+        return np.asarray(self.form.rigid_motion @ self.placement.T_template_part)
 
     def pose(self, part: Part, template: int) -> Pose:
         T_template_scan = self.T_template_part @ transform(shift=-part.cloud.origin_mm)

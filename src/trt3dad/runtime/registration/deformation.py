@@ -12,8 +12,6 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
-from trt3dad.runtime.geometry.frames import transform
-from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import (
     EDGE_ERROR,
@@ -117,40 +115,3 @@ class Placement:
 
 def _least_tolerance_mm(surface: Surface) -> float:
     return max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 8)
-
-
-class Form:
-    """Splits a deformation into a rigid motion, a stretch along each axis, and the rest, as the surface shows them."""
-
-    def __init__(self, index: SurfaceIndex) -> None:
-        device, surface, unknowns = index.device, index.surface, 3 * kernel_constant("TERMS")
-        points_mm, normals = surface.landmarks(1024)
-        self._faces, self._extents_mm = len(points_mm), np.ptp(points_mm, axis=0)
-        points_mm, normals = (
-            np.vstack([points_mm, surface.edges_mm[:512]]),
-            np.vstack([normals, surface.outwards[:512]]),
-        )
-        points, lifts = device.upload(with_w(points_mm, 0)), np.empty((len(points_mm), unknowns))
-        for column, unit in enumerate(np.eye(unknowns).reshape(unknowns, 3, -1)):
-            shifts_mm = (
-                device.download(Placement(index, np.eye(4), device.upload(unit)).place(points))[:, :3] - points_mm
-            )
-            lifts[:, column] = np.einsum("ij,ij->i", shifts_mm, normals)
-        self._lever_mm, levers = surface.size_mm, points_mm / surface.size_mm
-        motions = np.hstack([np.cross(levers, normals), normals, (levers - levers.mean(axis=0)) * normals])
-        # What the surface does not show, such as the thickness of a plate from above, stays 0.
-        self._motions = np.linalg.solve(motions.T @ motions + 1e-5 * len(motions) * np.eye(9), motions.T @ lifts)
-        self._rest = (lifts - motions @ self._motions)[: self._faces].astype(np.float32)
-
-    def rigid_motion(self, coefficients: Array) -> Array:
-        (x, y, z), shift_mm, _ = (self._motions @ coefficients.ravel()).reshape(3, 3)
-        half_turn = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) / (2 * self._lever_mm)
-        return transform(np.linalg.solve(np.eye(3) - half_turn, np.eye(3) + half_turn), shift_mm)
-
-    def excess_mm(self, coefficients: Array) -> Array:
-        """How much longer than the template the part is along each axis: the deformation shrinks it by that."""
-        return np.asarray(self._extents_mm * (1 / (1 + self._motions[6:] @ coefficients.ravel() / self._lever_mm) - 1))
-
-    def bow_mm(self, coefficients: Array) -> float:
-        """From the lowest place to the highest."""
-        return float(np.ptp(self._rest @ coefficients.ravel().astype(np.float32)))

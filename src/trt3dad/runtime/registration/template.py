@@ -76,6 +76,7 @@ class SurfaceIndex:
         )
         cells = Cells.for_surface(surface.surfels_mm, len(surface.surfels_mm), _CELL_SURFELS, surface.spacing_mm)
         margin_mm, faces_mm = _FIELD_MARGIN * surface.size_mm, surface.landmarks(3000)[0]
+        self.middle_mm, self.extents_mm = faces_mm.mean(axis=0), np.ptp(faces_mm, axis=0)
         box = Cells.over(faces_mm.min(axis=0) - margin_mm, faces_mm.max(axis=0) + margin_mm, 0.0, _FIELD_CELLS)
         layers = [(surface.surfels_mm, surface.normals), (with_w(surface.edges_mm, 0), with_w(surface.outwards, 0))]
         points, normals, starts, fields = (list[Array]() for _ in range(4))

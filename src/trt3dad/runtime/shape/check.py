@@ -20,7 +20,7 @@ from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template
 from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED
 
-_LOCAL: tuple[MeasureName, ...] = ("deviation", "missing_px", "extra_px")
+_LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px")
 
 
 class ShapeCheck:
@@ -38,7 +38,7 @@ class ShapeCheck:
         self._template, self._settings, self._limits = template, settings, dict(limits)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
-            self._limits["blind_px"] = max(limits["blind_px"], limits["missing_px"])
+            self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
         if settings.defect_depth_mm is not None:
             self._limits["bow_mm"] = settings.defect_depth_mm
         self._limits = {name: limit + (allowances or {}).get(name, 0.0) for name, limit in self._limits.items()}
@@ -57,9 +57,7 @@ class ShapeCheck:
             presence = by_patches(part, template.patches, responses, template.zones)
         else:
             presence = by_sight(part, alignment, deviations, self.target.index.free_space, template.zones)
-        measures |= presence.measures(alignment) | form_measures(
-            self.target.form, alignment.coefficients - template.usual_coefficients
-        )
+        measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
             measures["height_mm"] = above_mm - template.usual_height_mm
@@ -69,7 +67,7 @@ class ShapeCheck:
         if any(ratios[name] > 1 for name in (*_LOCAL, "blind_px")):
             finder = Finder(part, alignment, deviations)
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
-            seen = [*finder.missing_and_extra(presence, limits["missing_px"], limits["extra_px"])]
+            seen = [*finder.missing_and_extra(presence, limits["material_px"])]
             seen += finder.broken_outline(presence, limits["blind_px"])
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))

@@ -94,11 +94,11 @@ class Finder:
                     rows[own],
                 )
 
-    def missing_and_extra(self, presence: Presence, missing_px: float, extra_px: float) -> Iterator[Fault]:
-        for size, rows in islice(presence.missing.over(missing_px), 2 * MOST_FAULTS):
-            yield self._seen_through("missing", presence.missing, rows, size / missing_px)
-        for size, rows in islice(presence.extra.over(extra_px), 2 * MOST_FAULTS):
-            yield self._seen_through("extra", presence.extra, rows, size / extra_px)
+    def missing_and_extra(self, presence: Presence, material_px: float) -> Iterator[Fault]:
+        for size, rows in islice(presence.missing.over(material_px), 2 * MOST_FAULTS):
+            yield self._seen_through("missing", presence.missing, rows, size / material_px)
+        for size, rows in islice(presence.extra.over(material_px), 2 * MOST_FAULTS):
+            yield self._seen_through("extra", presence.extra, rows, size / material_px)
 
     def broken_outline(self, presence: Presence, blind_px: float) -> Iterator[Fault]:
         """A scan with no backdrop shows air as no data. So a gap that is open to the outside is no blind patch."""

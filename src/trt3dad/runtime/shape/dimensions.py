@@ -6,18 +6,18 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
-from trt3dad.runtime.registration.deformation import Form
+from trt3dad.runtime.registration.form import Form
 
 _BACKDROP_SAMPLE = 256
 
 
-def form_measures(form: Form, coefficients: Array) -> Measures:
-    length_mm, width_mm, thickness_mm = form.excess_mm(coefficients).tolist()
+def form_measures(form: Form) -> Measures:
+    length_mm, width_mm, thickness_mm = form.excess_mm.tolist()
     return {
         "length_mm": length_mm,
         "width_mm": width_mm,
         "thickness_mm": thickness_mm,
-        "bow_mm": form.bow_mm(coefficients),
+        "bow_mm": form.bow_mm,
     }
 
 

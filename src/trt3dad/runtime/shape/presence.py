@@ -71,8 +71,7 @@ class Presence:
         return {
             "misfit": 1 - alignment.fit,
             "unjudged": max(self.masked, 1 - alignment.observed),
-            "missing_px": self.missing.largest,
-            "extra_px": self.extra.largest,
+            "material_px": max(self.missing.largest, self.extra.largest),
             "blind_px": self.blind.largest,
             "out_of_view": self.out_of_view,
         }

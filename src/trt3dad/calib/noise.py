@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING
+from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING, UNSEEN
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
@@ -61,11 +61,15 @@ class Sample:
         """(scans + 1, patches): how much more good parts vary at each patch, without each scan and then with all.
 
         Only what chance does not explain counts, and that the more the fewer scans there are, as in Student's t.
+        A patch that few scans saw may vary in ways that they do not show.
         """
-        seen, means = self._points_around > 0, self._around(np.square(normalised)) / np.maximum(self._points_around, 1)
-        scans, total = (values.sum(axis=0) - np.vstack([values, np.zeros(values.shape[1])]) for values in (seen, means))
+        means = self._around(np.square(normalised)) / np.maximum(self._points_around, 1)
+        seen = np.minimum(self._points_around / FEW_POINTS, 1)
+        scans, total = (each.sum(axis=0) - np.vstack([each, np.zeros(each.shape[1])]) for each in (seen, seen * means))
+        unknown = UNSEEN * (np.exp(-scans) - np.exp(-scans.max(axis=1, keepdims=True)))
         scans = np.maximum(scans, 1)
-        return np.asarray(np.sqrt(1 + (1 + 12 / scans) * np.maximum(total / scans - 1 - 2 * np.sqrt(2 / scans), 0)))
+        excess = np.maximum(total / scans - 1 - 2 * np.sqrt(2 / scans), 0)
+        return np.asarray(np.sqrt(1 + unknown + (1 + 12 / scans) * excess))
 
     def _around(self, values: Array | None) -> Array:
         sums = np.bincount(self.places, values, self._scans * self._ring.shape[1]).reshape(self._scans, -1)

@@ -15,7 +15,7 @@ class Resolution(NamedTuple):
 
 EDGE_BIAS_SHARE = 0.15
 """Of the bias at one edge, the spread that is left in a dimension, which averages over many."""
-_SIZE, _REGION = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE), Resolution(absolute=1.5)
+_SIZE = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE)
 RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
@@ -40,6 +40,8 @@ OUTLYING = 4.0
 """In spreads: in each round of the noise model's fit, a value counts as no larger."""
 FEW_POINTS = 30
 """A bin with so many points is trusted by half."""
+UNSEEN = 8.0
+"""The variance added at a patch that no held-out scan saw. Each scan that saw it divides that by e."""
 CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.0, 1.0, 1.2, 1.6, 1.3, 1.3)
 """By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
 varies more, and so does an excess, which few points make up."""

@@ -15,7 +15,8 @@ constexpr int PATCH_NEIGHBOURS = 6;
 constexpr float QUANTA = 1024.f;  // sums are whole numbers, so that atomics add them exactly
 
 // How many pixels lie between each one and the nearest step in depth: along its row, plus BINS times along its column.
-// The same for the nearest cliff follows in the next bits.
+// The same for the nearest cliff follows in the next bits. A pixel between a step down to it and one down from it
+// lies on a wall, and gets -1.
 ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, float cliff_mm, int* distances) {
   for_each_lane(count, [=](Lanes i) {
     Stencil at(i, width, count / width);
@@ -30,7 +31,11 @@ ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, f
         }
       return to_step + BINS * BINS * to_cliff;
     };
-    store(distances + i.first, along(1, 0) + BINS * along(0, 1), i.live);
+    auto wall = [&](int across, int down) {
+      Floats before = at(heights, -across, -down) - at(heights, 0, 0), after = at(heights, 0, 0) - at(heights, across, down);
+      return (lesser(before, after) > step_mm) | (greater(before, after) < -step_mm);
+    };
+    store(distances + i.first, wall(1, 0) | wall(0, 1) ? ints(-1) : along(1, 0) + BINS * along(0, 1), i.live);
   });
 }
 
@@ -65,6 +70,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
       // Amid a face of the template a small step is no edge: a scratch must not excuse itself.
       Ints to_steps = gather(sampling.edge_distances, greater(cell, ints(0)));
+      judged &= to_steps >= 0;
+      to_steps = greater(to_steps, ints(0));
       found |= (at_rim ? to_steps % (BINS * BINS) : to_steps / (BINS * BINS)) << 3 * EDGE_ACROSS;
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);

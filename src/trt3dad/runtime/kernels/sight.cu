@@ -17,8 +17,9 @@ struct DepthMaps {
 };
 
 // How far a point stands out into the air, if at least half of the good views saw through it; otherwise 0.
+// One that stands high above the template where none saw air is on surface that they could not see, and loses its cell.
 ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
-                               float* clearances) {
+                               float* clearances, int* cells) {
   for_each_item(count, [=](int i) {
     int votes = 0;
     float sum_mm = 0.f;
@@ -32,6 +33,7 @@ ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* dist
       if (pictured && clearance_mm > maps.clear_mm) ++votes, sum_mm += clearance_mm;
     }
     clearances[i] = votes && 2 * votes >= maps.count ? sum_mm / votes : 0.f;
+    if (cells && maps.count && !votes && distances[i] > 2 * maps.clear_mm) cells[i] = -1;
   });
 }
 

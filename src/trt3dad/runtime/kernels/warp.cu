@@ -34,7 +34,7 @@ GROUP_KERNEL step_warp(int nodes, const float* columns, int point_count, Placeme
     }
     Symmetric<float> system{sum_lanes(spread.xx), sum_lanes(spread.xy), sum_lanes(spread.xz),
                             sum_lanes(spread.yy), sum_lanes(spread.yz), sum_lanes(spread.zz)};
-    system = system.plus_diagonal(.01f * system.trace() + .5f);
+    system = system.plus_diagonal(.003f * system.trace() + .3f);
     Vec step = system.adjugate().times(sum_components(pull)) * (1.f / system.determinant());
     if (first_lane()) placement.shifts[node] = with_w(xyz(placement.shifts[node]) - step, 0.f);
   });

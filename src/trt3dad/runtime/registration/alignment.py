@@ -58,24 +58,32 @@ class Alignment:
         edges = edges_mm(surface, part, viewpoint)
         faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
         mixed_mm = np.vstack([faces_mm[: FORM_POINTS // 4], part.sample_mm[FORM_POINTS // 4 : FORM_POINTS]])
-        sample = device.upload(with_edges(mixed_mm, edges))[:FORM_POINTS]
+        sample = device.upload(with_edges(mixed_mm, edges)[:FORM_POINTS])
 
-        def refit(pose: Array) -> Placement:
-            return Placement.fitted(
-                index, refine(index, sample[: FINE.points], pose[None], FINE.tolerances[1:])[0][0], sample
-            )
+        def placed(pose: Array) -> Placement:
+            """A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it."""
+            return Placement.fitted(index, pose, sample) if surface.flex_mm else Placement.rigid(index, pose)
 
-        placement = Placement.fitted(index, pose, sample)
+        def refined(pose: Array) -> Placement:
+            return placed(refine(index, sample[: 2 * FINE.points], pose[None], FINE.tolerances[1:])[0][0])
+
         if symmetries is not None and len(symmetries):
-            probes = Probes.of_faces(device.upload(faces_mm))
-            if viewpoint and len(edges):
-                probes = Probes.of_view(part.view(viewpoint), faces_mm)
+            probes = (
+                Probes.of_view(part.view(viewpoint), faces_mm)
+                if viewpoint and len(edges)
+                else Probes.of_faces(part.sample)
+            )
             motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
-            clear_mm = max(FINE.tolerances[-1] * surface.size_mm, SIGMAS * surface.noise_mm)
+            clear_mm, placement = (
+                max(FINE.tolerances[-1] / 2 * surface.size_mm, SIGMAS * surface.noise_mm),
+                placed(pose),
+            )
             for _ in range(2):  # on a round part, the first round may only bring it near
-                before, placement = placement, least_contradicted(placement, probes, motions, clear_mm, refit)
+                before, placement = placement, least_contradicted(placement, probes, motions, clear_mm, refined)
                 if placement is before:
                     break
+            pose = placement.T_template_part
+        placement = Placement.fitted(index, pose, sample)
         if len(index.weak_motions) and viewpoint is None:
             # What holds a weak motion, such as the end of a thread, can be too small to be in the working cloud.
             probes = Probes.of_faces(sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS))

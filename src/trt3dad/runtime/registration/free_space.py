@@ -61,7 +61,9 @@ class FreeSpace:
             clear_mm=sight.clear_mm,
         )
 
-    def clearances(self, placed: Buffer, distances: Buffer | None = None, bins: Buffer | None = None) -> Buffer:
+    def clearances(
+        self, placed: Buffer, distances: Buffer | None = None, bins: Buffer | None = None, cells: Buffer | None = None
+    ) -> Buffer:
         """How far each point stands out into what most good views saw through, or 0.
 
         Given their `distances` from the template, the points that lie on it are not looked up. Their `bins`
@@ -76,5 +78,6 @@ class FreeSpace:
             bins=bins,
             maps=self._struct,
             clearances=clearances,
+            cells=cells,
         )
         return clearances

@@ -14,22 +14,22 @@ from trt3dad.runtime.registration.tuning import FINE, TELLTALES
 from trt3dad.runtime.view import RangeImage
 
 _TRIED = 3
-_NEARLY = 0.05  # a cost
+_NEARLY = 0.15  # a cost
 _EDGE_PIXELS = 3
+_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE = range(3)
 
 
 class Probes(NamedTuple):
     """Places at which a scan can contradict the template."""
 
     points: Buffer
-    air: Array
-    """Whether the scan has air at each, rather than material."""
+    kinds: Array
     causes_mm: Array | None = None
     """The point of a face or an edge that each one stands for, if not itself."""
 
     @classmethod
     def of_faces(cls, points: Buffer) -> "Probes":
-        return cls(points, np.zeros(len(points), bool))
+        return cls(points, np.full(len(points), _ON_FACE, np.int8))
 
     @classmethod
     def of_view(cls, view: RangeImage, faces_mm: Array) -> "Probes":
@@ -38,8 +38,8 @@ class Probes(NamedTuple):
         rows = np.argsort(edges_mm[:, 3])[: len(faces_mm)]
         edges_mm, steps_mm = with_w(edges_mm[rows], 0), outwards[rows] * view.projection.pixel_mm
         points = view.device.upload(np.vstack([faces_mm, edges_mm - steps_mm, edges_mm + steps_mm]))
-        air = np.arange(len(points)) >= len(faces_mm) + len(rows)
-        return cls(points, air, np.vstack([faces_mm, *[with_w(edges_mm, -1)] * 2]))
+        kinds = np.repeat([_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE], [len(faces_mm), len(rows), len(rows)])
+        return cls(points, kinds, np.vstack([faces_mm, *[with_w(edges_mm, -1)] * 2]))
 
 
 def least_contradicted(
@@ -56,27 +56,37 @@ def least_contradicted(
     Any motion flatters them, so the best few are then fitted anew and tried on all the points.
     """
     index, device = placement.index, placement.index.device
-    excess, placed = _contradictions(placement, probes.points, probes.air, clear_mm)
+    excess, placed = _contradictions(placement, probes.points, probes.kinds, clear_mm)
     if np.count_nonzero(excess) < 3:
         return placement
     worst = np.flatnonzero(excess)
     worst = worst[np.argsort(-excess[worst], kind="stable")[:TELLTALES]]
     placed_mm, motions = device.download(placed), np.concatenate([np.eye(4)[None], motions])
+    anchors = np.arange(0, len(placed_mm), len(placed_mm) // TELLTALES + 1)
     if not slide:
         causes_mm = (
             placed_mm if probes.causes_mm is None else device.download(placement.place(device.upload(probes.causes_mm)))
         )
-        anchors = np.arange(0, len(causes_mm), len(causes_mm) // TELLTALES + 1)
         motions, costs = refine(index, device.upload(causes_mm[np.r_[worst, anchors]]), motions, FINE.tolerances[:3])
         motions = motions[costs <= costs[0] + _NEARLY]
-    moved_mm = (motions[:, :3, :3] @ placed_mm[worst, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
-    air = np.tile(probes.air[worst], len(motions))
-    left = _contradictions(Placement.rigid(index, np.eye(4)), device.upload(with_w(moved_mm, 0)), air, clear_mm)[0]
-    left = left.reshape(len(motions), -1).sum(axis=1)
-    fewer, best, least = left < 0.8 * left[0] - 3, placement, 0.95 * excess.sum() - 2
+    rows = np.r_[worst, anchors]
+    moved_mm = (motions[:, :3, :3] @ placed_mm[rows, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
+    moved, kinds = device.upload(with_w(moved_mm, 0)), np.tile(probes.kinds[rows], len(motions))
+    found = _contradictions(Placement.rigid(index, np.eye(4)), moved, kinds, clear_mm)[0].reshape(len(motions), -1)
+    left, elsewhere = found[:, : len(worst)].sum(axis=1), found[:, len(worst) :].sum(axis=1)
+    fewer = (left < 0.8 * left[0] - 3) & (elsewhere < elsewhere[0] + 5)
+    best, least = placement, 0.95 * excess.sum() - 2
     for motion in distinct(motions[fewer], left[fewer], index.surface.size_mm, _TRIED, apart=0.008):
         rival = refit(motion @ placement.T_template_part)
-        total = _contradictions(rival, probes.points, probes.air, clear_mm)[0].sum()
+        total = _contradictions(rival, probes.points, probes.kinds, clear_mm)[0].sum()
+
+            print(
+                len(motions),
+                np.bincount(probes.kinds, excess).round(),
+                left[0].round(),
+                np.sort(left)[:4].round(),
+                total.round(),
+            )
         if total < least:
             best, least = rival, total
         if least < excess.sum() / 4:
@@ -84,7 +94,7 @@ def least_contradicted(
     return best
 
 
-def _contradictions(placement: Placement, points: Buffer, air: Array, clear_mm: float) -> tuple[Array, Buffer]:
+def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm: float) -> tuple[Array, Buffer]:
     """From 0 to 2 for each probe; and where each lies on the template."""
     index, found = placement.index, placement.residuals(points)
     in_air = index.free_space.clearances(found.placed, found.distances_mm)
@@ -97,4 +107,8 @@ def _contradictions(placement: Placement, points: Buffer, air: Array, clear_mm: 
     # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
     inland = (sideways < 1) & index.inland[matches]
     in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_PIXELS * index.surface.spacing_mm)
-    return np.where(air, 2 * (inland & (off == 0)), np.maximum(off * inland, 2 * in_air_clearly)), found.placed
+    return np.where(
+        kinds == _OUTSIDE_EDGE,
+        2 * (inland & (off == 0)),
+        np.maximum(off * (inland | ((kinds == _ON_FACE) & (sideways < 1))), 2 * in_air_clearly),
+    ), found.placed

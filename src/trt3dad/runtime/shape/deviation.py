@@ -52,6 +52,8 @@ class Deviations:
     patches: Buffer
     cells: Buffer
     """-1 for the points that cannot be judged."""
+    clearances: Buffer | None
+    """How far each stands out into the good views' air."""
     image: Projection | None
     gain: float
     """How much noisier than the good scans this one is."""
@@ -90,6 +92,9 @@ class Deviations:
             distances=residuals.distances_mm,
             surfels=index.struct, sampling=sampling, bins=bins, patches=patches, cells=cells,
         )  # fmt: skip
+        clearances = (
+            index.free_space.clearances(residuals.placed, residuals.distances_mm, bins, cells) if image else None
+        )
         gain = min(max(alignment.noise_mm / index.surface.noise_mm, 1.0), NOISIEST)
         return cls(
             device,
@@ -97,6 +102,7 @@ class Deviations:
             bins,
             patches,
             cells,
+            clearances,
             image,
             gain,
             min(part.spacing_mm / part.sensor.spacing_mm, 1.0),

@@ -110,9 +110,9 @@ def by_sight(
         scan=scan, sightings=sightings, clearances=behind,
     )  # fmt: skip
     residuals = deviations.residuals
-    found, behind_mm, proud_mm = device.download_all(
-        sightings, behind, air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
-    )
+    proud = air is index.free_space and deviations.clearances
+    proud = proud or air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
+    found, behind_mm, proud_mm = device.download_all(sightings, behind, proud)
     states, bias_px = found & kinds - 1, part.sensor.edge_bias_px
 
     def regions(state: str) -> Regions:

@@ -30,6 +30,12 @@ def test_the_sensors_side_comes_from_the_scan_and_not_from_the_origin(side, orig
     assert len(part_mm(found, scan)) * 0.5**2 == pytest.approx(44 * 28 - 28, rel=0.05)
 
 
+@pytest.mark.parametrize("most_turn", [0, 0.05])
+def test_the_top_of_a_part_that_fills_its_grid_is_no_belt(most_turn):
+    square = height_map(3, scene(3, most_turn=most_turn)[0], (0.5, 0.5))
+    assert taught(cloud(square, belt=False)).floor is None
+
+
 def test_where_nothing_shows_the_side_calibration_says_which_it_took():
     plate = cloud(height_map(0, lambda x, y: 3.0 * (np.hypot(x, y) < 20)), belt=False)
     (warning,) = scene_warnings(taught(plate))

@@ -32,6 +32,9 @@ def judge_plane(points_mm: Array, heights_mm: Array, sigma_mm: float) -> Plane:
     edges = sum(edge.mean() > _PLANE_SHARE for edge in (flat[:8], flat[-8:], flat[:, :8], flat[:, -8:]))
     if standing.sum() <= _FEWEST_PIXELS or flat.mean() <= _PLANE_SHARE or edges < 2:
         return Plane.NONE
+    sunken = heights_mm < -_STANDING_SIGMAS * sigma_mm
+    if all(edge.mean() > 0.5 for edge in (sunken[0], sunken[-1], sunken[:, 0], sunken[:, -1])):
+        return Plane.NONE  # it ends within the view: the top of a part, in a scan that is cropped closely
     counts = count_tiles(standing)
     blobs = sorted(find_blobs(counts, SOLID_PIXELS, _FEWEST_PIXELS // 3), key=lambda blob: -blob.points)
     whole = [blob for blob in blobs if blob.is_inside(counts.shape)]

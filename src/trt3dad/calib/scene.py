@@ -42,7 +42,7 @@ def teach_scene(
         learned = _learn_background(settings, unit, [bare.resample(background[int(i)]).scan for i in rows], first)
     elif first and settings.remove_plane:
         learned = _learn_plane(settings, unit, first[0])
-    elif first and settings == SceneSettings():
+    elif first and settings == SceneSettings() and "cut_out" not in sensor:
         learned = _learn_unasked(unit, first[0])
     else:
         return bare

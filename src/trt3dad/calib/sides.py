@@ -22,15 +22,16 @@ def settle_side(scan: Scan, unit: Unit, viewpoint: Viewpoint) -> dict[str, Array
     if grid is None:
         return {}
     z_mm = grid.height_map.z_mm()
+    on_belt = bool(np.isfinite(np.r_[z_mm[0], z_mm[-1], z_mm[:, 0], z_mm[:, -1]]).mean() > _FILLED)
+    cut_out = {} if on_belt else {"cut_out": np.ones(1, np.uint8)}
     if isinstance(viewpoint, tuple):
-        return _learned(1 if viewpoint[2] * MM_PER_UNIT[unit] > np.nanmedian(z_mm) else -1, proven=True)
+        return cut_out | _learned(1 if viewpoint[2] * MM_PER_UNIT[unit] > np.nanmedian(z_mm) else -1, proven=True)
     # A part stands on its outline, or on the belt around it, and so rises from there towards the sensor.
     # Only the belt proves it: a cup that is cut out of its scan hangs from its outline.
     rise_mm, sigma_mm = _rise_over_outline(z_mm)
     up, down = (float(np.sum(side * rise_mm, where=side * rise_mm > _STANDS_SIGMAS * sigma_mm)) for side in (1, -1))
     clear = max(up, down) > 3 * min(up, down) + 100 * _STANDS_SIGMAS * sigma_mm
-    on_belt = np.isfinite(np.r_[z_mm[0], z_mm[-1], z_mm[:, 0], z_mm[:, -1]]).mean() > _FILLED
-    return _learned(-1 if clear and down > up else 1, proven=bool(clear and on_belt))
+    return cut_out | _learned(-1 if clear and down > up else 1, proven=clear and on_belt)
 
 
 def _rise_over_outline(z_mm: Array) -> tuple[Array, float]:

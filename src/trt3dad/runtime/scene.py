@@ -78,6 +78,7 @@ class Scene:
     whole               present if every good part lay wholly in view
     hollow_mm           present if the plane may be the part's own: how deep a hollow in it must be to count
     sensor_side         present if the good scans were height maps or grids: 1 if seen from +z, and -1 if from -z
+    cut_out             present if such a grid ends at the part, and not at the edge of the view
     side_assumed, panel present if calibration took that side without proof, or kept a plane as the part's own
     """
     drift: Drift | None = None

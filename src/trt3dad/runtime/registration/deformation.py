@@ -114,4 +114,4 @@ class Placement:
 
 
 def _least_tolerance_mm(surface: Surface) -> float:
-    return max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 8)
+    return max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 32)

@@ -79,14 +79,6 @@ def least_contradicted(
     for motion in distinct(motions[fewer], left[fewer], index.surface.size_mm, _TRIED, apart=0.008):
         rival = refit(motion @ placement.T_template_part)
         total = _contradictions(rival, probes.points, probes.kinds, clear_mm)[0].sum()
-
-            print(
-                len(motions),
-                np.bincount(probes.kinds, excess).round(),
-                left[0].round(),
-                np.sort(left)[:4].round(),
-                total.round(),
-            )
         if total < least:
             best, least = rival, total
         if least < excess.sum() / 4:

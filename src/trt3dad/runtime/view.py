@@ -99,7 +99,8 @@ def draw_heights(device: Device, projection: Projection, points: Buffer | None) 
 def free_space(device: Device, heights: Buffer, projection: Projection, radius: int, shadow_slope: float) -> Buffer:
     """For each pixel, the height above which the sensor would have seen any surface within `radius` pixels.
 
-    A second image follows, for a radius of 1. Where there is no data, that is the cone of the shadows that the measured pixels could cast.
+    Where there is no data, that is the cone of the shadows that the measured pixels could cast.
+    A second image follows, for a radius of 1.
     """
     width, shadows = projection.shape[1], heights
     for stride in _SHADOW_STRIDES:

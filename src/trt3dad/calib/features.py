@@ -158,7 +158,7 @@ def _crown_mm(view: TopView, pin: Feature, step_mm: float) -> tuple[float, float
     rings_mm = np.median(view.at(pin.centre + np.outer(radii_mm, pin.outline()[1])), axis=1)
     jumps = np.abs(np.diff(rings_mm, prepend=rings_mm[0])) > max(step_mm, 1.5 * view.cell_mm)
     rings_mm = rings_mm[~np.logical_or.accumulate(jumps)]
-    crown = np.flatnonzero(rings_mm > rings_mm.max() - step_mm / 3)
+    crown = np.flatnonzero(rings_mm > rings_mm[min(3, len(rings_mm) // 2) :].max() - step_mm / 2)
     inner_mm, outer_mm = float(radii_mm[crown[-1]]), float(radii_mm[crown[0]])
     margin_mm = min(1.5 * view.cell_mm, (outer_mm - inner_mm) / 2)
     is_disc = crown[-1] == len(radii_mm) - 1

@@ -77,7 +77,7 @@ class Gauge:
         self._cuts_mm = np.array([(feature.top_mm + feature.foot_mm) / 2 for feature in features])
         self._faces_mm = np.array([feature.face_mm for feature in features])
         probes = np.concatenate([*(feature.probes(pixel_mm) for feature in features), body.top, body.bottom, body.face])
-        self._levels_mm = probes[: len(probes) - len(body.face), :, 2]
+        self._levels_mm = probes[: len(probes) - len(body.face), 0, 2].astype(float)
         self._probes = device.upload(probes.reshape(-1, 4))
         calipers = np.concatenate([*(feature.calipers(pixel_mm)[None] for feature in features), body.sides])
         self._calipers = device.upload(calipers.reshape(-1, calipers.shape[-1]))
@@ -87,12 +87,11 @@ class Gauge:
         self._bends = _cubic_terms(body.face.reshape(-1, 4))
 
     def __call__(self, specimen: Specimen) -> Reading:
-        count = self._count
+        count, rows = self._count, len(self._levels_mm)
         edges, fits, rises_mm = self._sense(specimen)
-        rows = len(self._levels_mm)
-        means_mm = self._levels_mm[:, 0] + agreed_means(rises_mm[:rows], _SAME_SURFACE_PIXELS * self._pixel_mm)
-        tops_mm = means_mm[0 : 2 * count : 2]
-        faces_mm = means_mm[1 : 2 * count : 2] - self._levels_mm[1 : 2 * count : 2, 0] + self._faces_mm
+        means_mm = agreed_means(rises_mm[:rows], _SAME_SURFACE_PIXELS * self._pixel_mm)
+        tops_mm = self._levels_mm[0 : 2 * count : 2] + means_mm[0 : 2 * count : 2]
+        faces_mm = self._faces_mm + means_mm[1 : 2 * count : 2]
 
         values_mm = np.full((count + 1, 6), np.nan)
         features_mm, growth_mm = values_mm[:count], np.where(self._is_pin, 2, -2) * fits[:, _FIT["GROWTH"]]
@@ -111,13 +110,16 @@ class Gauge:
             ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)
             values_mm[count, [LENGTH, WIDTH]] = ends_mm[0::2] + ends_mm[1::2]
         if len(self._body.top):
-            bottom_mm = (
-                means_mm[-1] if len(self._body.bottom) and specimen.towards_sensor is None else specimen.floor_mm
-            )
-            highest_mm = np.fmax.reduce(tops_mm[self._is_pin], initial=-np.inf)
-            values_mm[count, HEIGHT] = np.maximum(means_mm[2 * count], highest_mm) - bottom_mm
+            values_mm[count, HEIGHT] = self._height_mm(self._levels_mm + means_mm, specimen)
         values_mm[count, FLATNESS] = self._flatness_mm(rises_mm[rows:].ravel())
         return Reading(values_mm, missing, fits[:, _FIT["SUPPORT"]], fits[:, _FIT["RMS"]], faces_mm, side_edges)
+
+    def _height_mm(self, levels_mm: Array, specimen: Specimen) -> float:
+        """From what each row of probes found. Unknown if the place that should be highest gave no data."""
+        tops = np.append(2 * np.flatnonzero(self._is_pin), 2 * self._count)
+        highest = tops[np.where(np.isnan(levels_mm[tops]), self._levels_mm[tops], levels_mm[tops]).argmax()]
+        from_below = len(self._body.bottom) and specimen.towards_sensor is None
+        return float(levels_mm[highest] - (levels_mm[-1] if from_below else specimen.floor_mm))
 
     def _sense(self, specimen: Specimen) -> tuple[Array, Array, Array]:
         """Rows of edges, each feature's fit, and rows of how far the surface stands above the probes."""

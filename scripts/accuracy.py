@@ -14,7 +14,7 @@ import typer
 
 from trt3dad import Detector, calibrate, read_camera, read_scan
 from trt3dad.bench.accuracy.cases import Case, Part, Plan, synthetic_part
-from trt3dad.bench.accuracy.drawings import Bench, Tally, drawing_table
+from trt3dad.bench.accuracy.drawings import Bench, Tally, drawing_table, measuring_time
 from trt3dad.bench.accuracy.evaluate import PartResult, evaluate
 from trt3dad.bench.accuracy.report import evaluation_sections, write_report
 from trt3dad.bench.accuracy.summary import Summary, figures, figures_table
@@ -201,6 +201,13 @@ def drawing(
         if "cad" in chosen:
             bench.from_cad(good)
     show(drawing_table(tallies))
+
+
+@app.command()
+def drawing_time(features: int = 20, frames: int = 50, seed: int = 5, checks: str = CHECKS) -> None:
+    """What measuring adds to the time of a 640x480 frame."""
+    sensor, settings = SENSORS["fine"], Settings().changed(checks=checks.split(","))
+    show(measuring_time(draw_part("plate", seed, sensor.pixel_mm), sensor, settings, features, frames))
 
 
 @app.command()

@@ -208,9 +208,9 @@ def _resolution_mm(survey: Survey, row: int, key: DimensionName) -> float:
     """
     if key in ("height", "flatness"):
         return survey.noise_mm / 2 + survey.pixel_mm / 100
-    return survey.pixel_mm * (
-        1 / 6 if _kind(survey, row) in ("hole", "pin") else math.sqrt(len(COLUMNS[key]) ** -1 / 6)
-    )
+    if _kind(survey, row) in ("hole", "pin"):
+        return survey.pixel_mm / 6
+    return survey.pixel_mm * math.sqrt((1 if key == "position" else 2) / 12)
 
 
 def _with_knock_on(callouts: dict[str, Callout], survey: Survey) -> dict[str, Callout]:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import trimesh
 
-from trt3dad.bench.tables import Table
+from trt3dad.bench.tables import Table, percent
 from trt3dad.calib.calibrate import apply_spec, calibrate
 from trt3dad.calib.spec_file import spec_from
 from trt3dad.runtime.arrays import Array
@@ -199,6 +199,22 @@ class Bench:
         self._tally.counts[title].append(right)
         if not right:
             self._tell(f"  {title}: no ({detail})")
+
+
+def measuring_time(part: MachinedPart, sensor: Sensor, settings: Settings, features: int, frames: int) -> Table:
+    """With holes and pins added to the part until it has so many features."""
+    rng = np.random.default_rng(0)
+    while sum(feature.kind != "notch" for feature in part.features) < features:
+        part = scattered(part, "hole" if len(part.features) % 2 else "pin", _SURE_PIXELS * sensor.pixel_mm, rng)
+    scanner = Scanner(part, sensor)
+    scans = [scanner.sample(seed).scan for seed in range(_REFERENCES + frames)]
+    bank = calibrate(scans[:_REFERENCES], background=[scanner.empty_belt(0)], settings=settings)
+    with Detector(bank) as detector:
+        results = [detector.inspect(scan) for scan in scans[_REFERENCES:]]
+    measure_ms, frame_ms = np.median([(each.stage_ms["measure"], each.latency_ms) for each in results], axis=0)
+    found = len({key.partition(".")[0] for key in results[0].measurements} - {PART})
+    row = [str(found), f"{measure_ms:.2f}", f"{frame_ms:.1f}", percent(measure_ms / (frame_ms - measure_ms))]
+    return Table("Time to measure", ["Features", "Measuring, ms", "Frame, ms", "Added, %"], [row], "Medians.")
 
 
 def drawing_table(tallies: dict[str, Tally]) -> Table:

@@ -93,12 +93,12 @@ class DrawingCheck:
         for name, key, limit in self._limits:
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
-            if (name, key) == (PART, "height") and not (limit.stated or specimen.shows_height):
-                continue
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
             if math.isnan(value_mm):
-                # One scan with biased edges cannot show which dimensions can be read in every pose.
-                excused = missing[callouts[name].row] or (self._drawing.survey.edge_bias_mm and not limit.stated)
+                # The shape check holds the part's size too. One scan with biased edges cannot show which features
+                # can be read in every pose.
+                optional = not limit.stated and (name == PART or self._drawing.survey.edge_bias_mm)
+                excused = optional or missing[callouts[name].row]
                 unmeasured += [] if excused else [f"{PART}.{key}" if name == PART else name]
             elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
                 faults.append(_Fault(name, key, round(error_mm, 4), limit.tolerance_mm))
@@ -112,8 +112,9 @@ class DrawingCheck:
 
     def unseen(self, shape: Finding) -> Finding:
         """For a part that shows another side. The shape check holds that, but no stated tolerance is held."""
-        stated = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits if limit.stated}
-        return _with_unmeasured(replace(shape, measurements=stated), list(stated), "lay the part as in its picture")
+        measurements = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits}
+        stated = [f"{name}.{key}" for name, key, limit in self._limits if limit.stated]
+        return _with_unmeasured(replace(shape, measurements=measurements), stated, "lay the part as in its picture")
 
     def _feature_at(self, defect: Defect, T_plan_scan: Array, names: Iterable[str]) -> str | None:
         """The smallest of these features that the defect touches."""

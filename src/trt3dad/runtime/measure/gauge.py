@@ -42,10 +42,6 @@ class Specimen:
         return np.asarray(self.T_plan_part[:3, :3] @ self.towards_sensor / np.linalg.norm(self.towards_sensor))
 
     @property
-    def shows_height(self) -> bool:
-        return self.floor is not None or self.towards_sensor is None
-
-    @property
     def floor_mm(self) -> float:
         """The floor's z, under the plan's origin."""
         if self.floor is None:
@@ -150,16 +146,16 @@ class Gauge:
 
         The extremes of the points themselves would show the sensor's noise. Dents are for the shape check.
         """
-        used = np.isfinite(rises_mm)
-        if used.sum() <= np.count_nonzero(self._body.face[..., 3]) / 2:
+        on_face = np.abs(rises_mm) < self._body.face[..., 3].ravel()
+        if on_face.sum() <= np.count_nonzero(self._body.face[..., 3]) / 2:
             return np.nan
-        bends, rises_mm = self._bends, np.where(used, rises_mm, 0)
+        bends, rises_mm, used = self._bends, np.where(on_face, rises_mm, 0), on_face.copy()
         for _ in range(2):
             weighted = bends.T * used
             amounts = np.linalg.solve(weighted @ bends + 1e-6 * np.eye(bends.shape[1]), weighted @ rises_mm)
             squares = (rises_mm - bends @ amounts) ** 2
             used &= squares <= 9 * (squares @ used) / used.sum()
-        return float(np.ptp(bends[:, 3:] @ amounts[3:]))
+        return float(np.ptp((bends[:, 3:] @ amounts[3:])[on_face]))
 
 
 def agreed_means(rows: Array, window: float, fewest: int = CALIPERS // 4) -> Array:

@@ -18,7 +18,13 @@ $("bank").onclick = () => {
   const choice = ([name, version]) => {
     const running = name === state.health.bank;
     const radio = element("input", { type: "radio", name: "bank", value: name, checked: running });
-    return element("label", {}, radio, element("b", {}, name), element("small", {}, running ? "running" : version.slice(0, 8)));
+    return element(
+      "label",
+      {},
+      radio,
+      element("b", {}, name),
+      element("small", {}, running ? "running" : version.slice(0, 8)),
+    );
   };
   $("types").replaceChildren(...Object.entries(state.banks).map(choice));
   alert.textContent = "";

@@ -12,16 +12,23 @@ let sheet = null; // a copy of it, with the edits
 let editable = false;
 
 function mark(kind, name, [left, top, right, bottom]) {
-  const made = element(`div.${kind}`, { onclick: () => formOf(name, kind)?.querySelector("input").focus() }, element("span", {}, name));
+  const made = element(
+    `div.${kind}`,
+    { onclick: () => formOf(name, kind)?.querySelector("input").focus() },
+    element("span", {}, name),
+  );
   const shares = { left, top, width: right - left, height: bottom - top };
   for (const [side, share] of Object.entries(shares)) made.style[side] = `${100 * share}%`;
   return made;
 }
 
-const formOf = (name, kind) => [...$(kind === "zone" ? "zones" : "tolerances").children].find((set) => set.name === name);
+const formOf = (name, kind) =>
+  [...$(kind === "zone" ? "zones" : "tolerances").children].find((set) => set.name === name);
 
 function showMarks(chosen) {
-  const features = Object.entries(sheet.features).map(([name, place]) => mark(sheet.spec.features[name].kind, name, place));
+  const features = Object.entries(sheet.features).map(([name, place]) =>
+    mark(sheet.spec.features[name].kind, name, place),
+  );
   const zones = sheet.zones.map(({ name, place }) => mark("zone", name, place));
   $("marks").replaceChildren(...zones, ...features);
   for (const made of $("marks").children) made.classList.toggle("chosen", made.textContent === chosen);
@@ -29,7 +36,14 @@ function showMarks(chosen) {
 
 /** A number field that writes to `table[key]`. An empty one leaves the key out. */
 function amount(table, key, label, required = true) {
-  const field = element("input", { type: "number", step: "any", min: 0, required, ariaLabel: label, value: table[key] ?? "" });
+  const field = element("input", {
+    type: "number",
+    step: "any",
+    min: 0,
+    required,
+    ariaLabel: label,
+    value: table[key] ?? "",
+  });
   field.oninput = () => {
     table[key] = field.value ? field.valueAsNumber : undefined;
     field.classList.add("edited");
@@ -48,7 +62,11 @@ function featureForm([name, { kind, at_mm, ...dimensions }]) {
       sized ? amount(limits, "nominal_mm", `${key} nominal`) : element("span"),
       element("span", {}, sized ? "±" : "≤"),
       amount(limits, "tolerance_mm", `${key} tolerance`),
-      element("small", { title: "The standard deviation among good parts" }, `σ ${sheet.repeatability_mm[key].toFixed(3)}`),
+      element(
+        "small",
+        { title: "The standard deviation among good parts" },
+        `σ ${sheet.repeatability_mm[key].toFixed(3)}`,
+      ),
     );
   });
   const set = element("fieldset", { name, disabled: !editable }, element("b", {}, name), ...rows);
@@ -58,7 +76,12 @@ function featureForm([name, { kind, at_mm, ...dimensions }]) {
 
 function zoneForm(zone) {
   const name = element("input", { value: zone.name, required: true, maxLength: 64 });
-  const rule = element("select", {}, new Option("Ignored", "ignore"), new Option("Own limits", "own", false, !zone.table.ignore));
+  const rule = element(
+    "select",
+    {},
+    new Option("Ignored", "ignore"),
+    new Option("Own limits", "own", false, !zone.table.ignore),
+  );
   const limits = [
     element("label", {}, "Depth, mm", amount(zone.table, "defect_depth_mm", "Depth", false)),
     element("label", {}, "Area, mm²", amount(zone.table, "defect_area_mm2", "Area", false)),
@@ -100,7 +123,9 @@ export async function open(name, state, wanted) {
   for (const id of ["sheet", "spec", "draw-zone"]) $(id).hidden = true;
   try {
     const current = () => wanted() && bank === name;
-    const [fresh, picture] = await Promise.all(["", "/picture.jpg"].map((end) => persist(`v1/drawing${end}?${queryOf({ bank })}`, current)));
+    const [fresh, picture] = await Promise.all(
+      ["", "/picture.jpg"].map((end) => persist(`v1/drawing${end}?${queryOf({ bank })}`, current)),
+    );
     await setPicture(image, picture.content);
     saved = fresh.content;
   } catch (error) {

@@ -4,13 +4,20 @@ import { digits, element } from "./dom.js";
 
 const percent = (share) => `${100 * Math.min(Math.max(share, 0), 1)}%`;
 const heading = (text, note) => element("h2", {}, text, note && element("small", {}, note));
-const isOutside = ({ value_mm, nominal_mm, tolerance_mm }) => value_mm === null || Math.abs(value_mm - nominal_mm) > tolerance_mm;
+const isOutside = ({ value_mm, nominal_mm, tolerance_mm }) =>
+  value_mm === null || Math.abs(value_mm - nominal_mm) > tolerance_mm;
 
 function checkRow([name, { score, limit }]) {
   const bar = element("i");
   bar.style.width = percent(score / limit / 2);
   const figures = element("span", {}, `${digits(score)} / ${digits(limit)}`);
-  return element(`div.check.${score > limit ? "over" : ""}`, {}, element("span", {}, name), element("div.gauge", {}, bar), figures);
+  return element(
+    `div.check.${score > limit ? "over" : ""}`,
+    {},
+    element("span", {}, name),
+    element("div.gauge", {}, bar),
+    figures,
+  );
 }
 
 function defectRow({ kind, name, depth_mm, area_mm2, center_mm }) {
@@ -23,7 +30,9 @@ function measurementRow([name, measurement]) {
   const { value_mm, nominal_mm, tolerance_mm } = measurement;
   const needle = element("i", { hidden: value_mm === null });
   needle.style.left = percent(0.5 + (value_mm - nominal_mm) / tolerance_mm / 4);
-  const allowed = nominal_mm ? `${Number(nominal_mm.toFixed(3))} ± ${digits(tolerance_mm)}` : `≤ ${digits(tolerance_mm)}`;
+  const allowed = nominal_mm
+    ? `${Number(nominal_mm.toFixed(3))} ± ${digits(tolerance_mm)}`
+    : `≤ ${digits(tolerance_mm)}`;
   return element(
     `div.measure.${isOutside(measurement) ? "over" : ""}`,
     {},
@@ -44,7 +53,9 @@ export function findings(record) {
     heading("Checks", coverage),
     ...(checks.length ? checks.map(checkRow) : [element("p.nothing", {}, "No checks to show")]),
     ...(record?.defects ?? []).map(defectRow),
-    ...(measurements.length ? [heading("Measurements, mm", outside ? `${outside} of ${measurements.length} out` : "all within")] : []),
+    ...(measurements.length
+      ? [heading("Measurements, mm", outside ? `${outside} of ${measurements.length} out` : "all within")]
+      : []),
     ...measurements.map(measurementRow),
   ];
 }

@@ -46,7 +46,12 @@ function advance() {
   } else if (!latest) {
     showBanner("waiting", "", "No part yet");
   } else if (ageOf(latest) > CURRENT_MS) {
-    showBanner("waiting", `Last: ${nameOf(latest)}, ${latest.verdict}, at ${moment(latest.time)}`, latest.reason, latest);
+    showBanner(
+      "waiting",
+      `Last: ${nameOf(latest)}, ${latest.verdict}, at ${moment(latest.time)}`,
+      latest.reason,
+      latest,
+    );
   } else {
     showRecord(latest);
   }

@@ -26,8 +26,10 @@ function route() {
   const mine = (visit = {});
   document.body.dataset.view = name;
   for (const view in VIEWS) $(view).hidden = view !== name;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.views.includes(name) ? "page" : null;
-  if (state) VIEWS[name].open?.({ id, query: Object.fromEntries(address.searchParams), state, wanted: () => visit === mine });
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.dataset.views.includes(name) ? "page" : null;
+  if (state)
+    VIEWS[name].open?.({ id, query: Object.fromEntries(address.searchParams), state, wanted: () => visit === mine });
 }
 
 function showStatus(status, text, faults = []) {

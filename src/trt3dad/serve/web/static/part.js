@@ -20,18 +20,22 @@ function changeRow({ time, bank, result, summary, before_id, after_id, restorabl
   );
 }
 
-const tab = (name, chosen) => element("a.button", { href: `#/part?${queryOf({ bank: name })}`, ariaCurrent: chosen ? "true" : null }, name);
+const tab = (name, chosen) =>
+  element("a.button", { href: `#/part?${queryOf({ bank: name })}`, ariaCurrent: chosen ? "true" : null }, name);
 
 export async function open(visit) {
   const { query, state, wanted } = visit;
   const bank = Object.hasOwn(state.banks, query.bank) ? query.bank : state.health.bank;
   $("part-types").replaceChildren(...Object.keys(state.banks).map((name) => tab(name, name === bank)));
   shown = { visit, key: keyOf(state) };
-  $("about").textContent = `${bank}, version ${state.banks[bank]} · ${state.source}, ${state.mode} mode · ${state.device}`;
+  $("about").textContent =
+    `${bank}, version ${state.banks[bank]} · ${state.source}, ${state.mode} mode · ${state.device}`;
   drawing.open(bank, state, wanted);
   const changes = (await persist("v1/changes", wanted)).content.filter((change) => change.bank === bank);
   const rows = changes.map((change) => changeRow(change, state));
-  $("changes").replaceChildren(...(rows.length ? rows : [element("p.nothing", {}, "None has been made from the page.")]));
+  $("changes").replaceChildren(
+    ...(rows.length ? rows : [element("p.nothing", {}, "None has been made from the page.")]),
+  );
 }
 
 const keyOf = (state) => JSON.stringify([state.health.bank, state.banks, state.proposal === null]);

@@ -43,7 +43,12 @@ function show(record) {
   const reasons = (record.verdict === "reject" ? record.reason.split("; ") : [record.reason]).filter(Boolean);
   $("result-head").className = `card ${record.verdict}`;
   $("result-head").replaceChildren(
-    element("h2", {}, `Recorded ${day(record.time)} ${clock(record.time)}`, element("a", { href: "#/" }, "Back to live")),
+    element(
+      "h2",
+      {},
+      `Recorded ${day(record.time)} ${clock(record.time)}`,
+      element("a", { href: "#/" }, "Back to live"),
+    ),
     element("h1", {}, badge(record.verdict), nameOf(record)),
     element("ul", {}, ...reasons.map((reason) => element("li", {}, reason))),
     element("p.actions"),

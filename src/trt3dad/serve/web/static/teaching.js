@@ -8,8 +8,16 @@ let proposal = null;
 let seen = "null";
 
 function outcomeRow({ name, result, before, after, reason }) {
-  const title = result ? element("a", { href: addressOf(result), onclick: () => dialog.close() }, name) : element("span", {}, name);
-  return element("div.outcome", {}, title, element("span", {}, badge(before), " → ", badge(after)), element("small", {}, reason));
+  const title = result
+    ? element("a", { href: addressOf(result), onclick: () => dialog.close() }, name)
+    : element("span", {}, name);
+  return element(
+    "div.outcome",
+    {},
+    title,
+    element("span", {}, badge(before), " → ", badge(after)),
+    element("small", {}, reason),
+  );
 }
 
 function group(title, outcomes) {
@@ -20,11 +28,18 @@ function group(title, outcomes) {
 
 function describe({ request, preview: { stored, kit, warnings } }) {
   const own = stored.find(({ result }) => result === request.result);
-  const unmoved = request.action === "good" && own && own.after !== "pass" && `this part would still not pass: ${own.reason}`;
+  const unmoved =
+    request.action === "good" && own && own.after !== "pass" && `this part would still not pass: ${own.reason}`;
   return [
     ...[unmoved, ...warnings].filter(Boolean).map((warning) => element("p.notice", {}, warning)),
-    group("Stored rejects", stored.filter(({ before }) => before !== "pass")),
-    group("Stored passes", stored.filter(({ before }) => before === "pass")),
+    group(
+      "Stored rejects",
+      stored.filter(({ before }) => before !== "pass"),
+    ),
+    group(
+      "Stored passes",
+      stored.filter(({ before }) => before === "pass"),
+    ),
     group("Kit of bad parts", kit),
   ];
 }
@@ -37,7 +52,9 @@ function show(fresh) {
   setText($("proposal-title"), title);
   setText($("pending").firstChild, `Not applied yet. ${title}`);
   const working = [element("p", {}, "Trying it on a copy of the bank. The line keeps running."), element("progress")];
-  $("preview").replaceChildren(...(proposal.preview ? describe(proposal) : proposal.state === "working" ? working : []));
+  $("preview").replaceChildren(
+    ...(proposal.preview ? describe(proposal) : proposal.state === "working" ? working : []),
+  );
   setText($("proposal-error"), proposal.refusal ? `The bank stays as it is: ${proposal.refusal}` : "");
   $("apply").disabled = proposal.state !== "ready";
 }

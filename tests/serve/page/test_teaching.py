@@ -59,7 +59,9 @@ def test_a_tolerance_is_edited_and_a_zone_is_drawn_over_a_dent(page, plate, tmp_
         dent = until(lambda: DENT_ON_THE_PICTURE.search(served.http.get("/v1/report.html").text))
         across, down = float(dent[2]) / float(dent[1]), float(dent[3]) / 100
         page.goto(f"{served.url}/#/part")
-        expect(page.locator("#marks > *")).to_have_text(list(plate.drawing.callouts)[1:])
+        page.locator("#marks > *", has_text="hole_1").click()
+        expect(page.get_by_label("hole_1.diameter nominal")).to_be_focused()
+        assert {"part", *page.locator("#marks > *").all_text_contents()} == plate.drawing.callouts.keys()
         page.get_by_label("hole_1.diameter tolerance").fill("0.75")
         page.locator("#draw-zone").click()
         box = page.locator("#sheet img").bounding_box()

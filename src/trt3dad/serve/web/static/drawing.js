@@ -26,9 +26,10 @@ const formOf = (name, kind) =>
   [...$(kind === "zone" ? "zones" : "tolerances").children].find((set) => set.name === name);
 
 function showMarks(chosen) {
-  const features = Object.entries(sheet.features).map(([name, place]) =>
-    mark(sheet.spec.features[name].kind, name, place),
-  );
+  // The widest go underneath, so that a hole in a boss can be clicked.
+  const features = Object.entries(sheet.features)
+    .sort(([, a], [, b]) => b[2] - b[0] - (a[2] - a[0]))
+    .map(([name, place]) => mark(sheet.spec.features[name].kind, name, place));
   const zones = sheet.zones.map(({ name, place }) => mark("zone", name, place));
   $("marks").replaceChildren(...zones, ...features);
   for (const made of $("marks").children) made.classList.toggle("chosen", made.textContent === chosen);

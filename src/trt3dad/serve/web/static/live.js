@@ -70,11 +70,12 @@ function wantPicture(record) {
   if (!fetching) fetchPictures();
 }
 
-/** A picture takes longer than its verdict. Until it comes, the last one is named, and dimmed if it says otherwise. */
+/** A picture takes longer than its verdict. Until it comes, the last one is named, and dimmed if it could mislead. */
 function showCaption() {
   const visible = Boolean(wanted && pictured?.drawn && new Date(wanted.time) - new Date(pictured.time) < CURRENT_MS);
   $("heatmap").hidden = !visible;
-  $("view").classList.toggle("behind", visible && pictured.verdict !== wanted.verdict);
+  const alike = pictured?.verdict === wanted?.verdict && (wanted?.verdict === "pass" || wanted?.origin === "frame");
+  $("view").classList.toggle("behind", visible && pictured.id !== wanted.id && !alike);
   const caption = visible ? (pictured.origin === "frame" ? "" : nameOf(pictured)) : "No part to show";
   setText($("view").lastChild, caption);
 }

@@ -23,7 +23,7 @@ function outcomeRow({ name, result, before, after, reason }) {
 function group(title, outcomes) {
   const changed = outcomes.filter(({ before, after }) => before !== after);
   const note = outcomes.length ? `${changed.length} of ${outcomes.length} would change` : "there are none";
-  return element("section", {}, element("h2", {}, title, element("small", {}, note)), ...changed.map(outcomeRow));
+  return element("section", {}, element("h2", {}, title, element("small", {}, note)), element("div", {}, ...changed.map(outcomeRow)));
 }
 
 function describe({ request, preview: { stored, kit, warnings } }) {

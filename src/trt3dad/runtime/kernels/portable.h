@@ -69,11 +69,28 @@ template <class T>
 INLINE void store(T* first, T value, Mask mask) {
   if (mask) first[lane()] = value;
 }
+// A CPU hands a whole vector from a store to the next load, and stalls on a masked one.
+template <class T>
+INLINE T load(const T* first) {
+  return first[lane()];
+}
+template <class T>
+INLINE void store(T* first, T value) {
+  first[lane()] = value;
+}
 // Every lane's index must be valid.
 template <class T>
 INLINE T gather(const T* base, Ints index) {
   return base[index];
 }
+
+template <class T>
+INLINE void scatter(T* base, Ints index, T value, Mask mask) {
+  if (mask) base[index] = value;
+}
+
+// For skipping work that no lane needs. Unlike the functions that join lanes, it serves `for_each_lane` too.
+INLINE bool any_nearby(Mask mask) { return mask; }
 
 INLINE int count_lanes(Mask mask) { return __popc(__ballot_sync(ALL_LANES, mask)); }
 

@@ -153,9 +153,17 @@ INLINE Floats root(Floats value) {
 }
 
 template <class T, class V = typename Vector<T>::type>
-INLINE V load(const T* first, Mask mask) {
+INLINE V load(const T* first) {
   V value;
-  return memcpy(&value, first, sizeof value), mask ? value : V{};
+  return memcpy(&value, first, sizeof value), value;
+}
+template <class T, class V = typename Vector<T>::type>
+INLINE V load(const T* first, Mask mask) {
+  return mask ? load(first) : V{};
+}
+template <class T, class V>
+INLINE void store(T* first, V value) {
+  memcpy(first, &value, sizeof value);
 }
 template <class T, class V = typename Vector<T>::type>
 INLINE V gather(const T* base, Ints index) {
@@ -249,7 +257,27 @@ INLINE Points gather(const Point* base, Ints index) {
 }
 #endif
 
+INLINE bool any_nearby(Mask mask) { return count_lanes(mask); }
+
+INLINE void scatter(int* base, Ints index, Ints value, Mask mask) {
+  int spare;
+  for (int i = 0; i < LANES; ++i) *(mask[i] ? base + index[i] : &spare) = value[i];
+}
+
+template <int FIRST, int... LANE>
+INLINE Floats interleaved(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
+  return Floats{(LANE % 2 ? b : a)[FIRST + LANE / 2]...};
+}
 INLINE void store(Point* first, Points value, Mask mask) {
+  if (count_lanes(mask) == LANES) {
+    constexpr auto all = std::make_integer_sequence<int, LANES>{};
+    Floats xz[] = {interleaved<0>(value.x, value.z, all), interleaved<LANES / 2>(value.x, value.z, all)};
+    Floats yw[] = {interleaved<0>(value.y, value.w, all), interleaved<LANES / 2>(value.y, value.w, all)};
+    Floats points[] = {interleaved<0>(xz[0], yw[0], all), interleaved<LANES / 2>(xz[0], yw[0], all),
+                       interleaved<0>(xz[1], yw[1], all), interleaved<LANES / 2>(xz[1], yw[1], all)};
+    memcpy(first, points, sizeof points);
+    return;
+  }
   for (int i = 0; i < LANES; ++i)
     if (mask[i]) first[i] = {value.x[i], value.y[i], value.z[i], value.w[i]};
 }

@@ -39,7 +39,6 @@ struct Candidates {
 
 INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates& found) {
   constexpr float DISTANCE_WEIGHT = .1f;
-  const Mask all = first_lanes(LANES);
   sync_lanes();
   for (int n = 0; n < stretches; ++n) {
     int first = found.first[n], owner = found.count_and_owner[n] & (LANES - 1), room = surfels.grid.count;
@@ -48,10 +47,10 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
     Vecs offset = load_columns(surfels.grid.columns, room, first, live) - point;
     Floats height2 = squared(dot(offset, load_columns(surfels.normal_columns, room, first, live)));
     Floats distance2 = norm2(offset), past_edge2 = greater(distance2 - height2 - squared(surfels.radius_mm), floats(0.f));
-    Floats cost = height2 + DISTANCE_WEIGHT * distance2 + past_edge2, least = load(found.least[owner], all);
+    Floats cost = height2 + DISTANCE_WEIGHT * distance2 + past_edge2, least = load(found.least[owner]);
     Mask better = live & (cost < least);
-    store(found.least[owner], better ? cost : least, all);
-    store(found.best[owner], better ? lane() + first : load(found.best[owner], all), all);
+    store(found.least[owner], better ? cost : least);
+    store(found.best[owner], better ? lane() + first : load(found.best[owner]));
   }
   sync_lanes();
 }
@@ -61,10 +60,9 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
 INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs point, Vecs around, float radius,
                          Candidates& found) {
   const Cells cells = *surfels.grid.cells;
-  const Mask all = first_lanes(LANES);
-  store(found.points[0], point.x, all), store(found.points[1], point.y, all), store(found.points[2], point.z, all);
+  store(found.points[0], point.x), store(found.points[1], point.y), store(found.points[2], point.z);
   for (int owner = 0; owner < LANES; ++owner)
-    store(found.least[owner], floats(INFINITY), all), store(found.best[owner], ints(NO_SURFEL), all);
+    store(found.least[owner], floats(INFINITY)), store(found.best[owner], ints(NO_SURFEL));
 
   Vec reach{radius, radius, radius};
   Vec3<Ints> low = steps_of(cells, around - reach), high = steps_of(cells, around + reach);
@@ -86,8 +84,8 @@ INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs
 
   Ints best = ints(NO_SURFEL);
   for (int owner = 0; owner < LANES; ++owner) {
-    Floats least = load(found.least[owner], all);
-    int surfel = min_lanes(least == min_lanes(least) ? load(found.best[owner], all) : ints(NO_SURFEL));
+    Floats least = load(found.least[owner]);
+    int surfel = min_lanes(least == min_lanes(least) ? load(found.best[owner]) : ints(NO_SURFEL));
     best = lane() == owner ? ints(surfel) : best;
   }
   return best;

@@ -86,11 +86,15 @@ class Device(ABC):
     def replay(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
         """`work(device, **inputs)`, which is run in Python only the first time for inputs like these.
 
-        Arrays reach the work as buffers, and `Rows` as buffers with room to spare. Other inputs must be hashable, and
-        are fixed into the recording. The work may allocate, clear and launch, but not upload or download. It returns
-        buffers, in tuples or dicts.
+        Arrays and buffers reach the work as copies, and `Rows` as copies with room to spare. Other inputs must be
+        hashable, and are fixed into the recording. The work may allocate, clear and launch, but not upload or download.
+        It returns buffers, in tuples.
         """
         return self._recordings.replay(work, inputs)
+
+    def run_once(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
+        """The same without a recording, for inputs of a shape that is unlikely to come again."""
+        return self._recordings.run(work, inputs)
 
     @contextmanager
     def recording(self, memory: MemoryPool) -> Iterator[list[Step]]:

@@ -21,7 +21,7 @@ class Graph:
         finally:
             (captured,) = self._call("cuStreamEndCapture", self._stream)
         try:
-            (self._executable,) = self._call("cuGraphInstantiateWithFlags", captured, 0)
+            (self._executable,) = self._call("cuGraphInstantiate", captured, 0)
         finally:
             driver.cuGraphDestroy(captured)
         self.destroy = weakref.finalize(self, driver.cuGraphExecDestroy, self._executable)

@@ -62,22 +62,26 @@ class _Inputs:
             name: Buffer(self._block.address + first, shape, dtype, self._block.lease)
             for name, (first, shape, dtype) in places.items()
         }
-        self.given = {name: buffers.get(name, value) for name, value in inputs.items()}
+        self._buffers = {name: buffers[name] for name in inputs if name in buffers}
         for name, value in inputs.items():
+            source = value.of if isinstance(value, Rows) else value
+            if isinstance(source, Buffer):
+                self._buffers[name] = device.empty(_shape(value), source.dtype)
             if isinstance(value, Rows):
-                buffer = buffers[name] if name in buffers else device.empty(_shape(value), value.of.dtype)
-                self.given[name] = buffer.using(buffers[f"{name} rows"])
+                self._buffers[name] = self._buffers[name].using(buffers[f"{name} rows"])
+
+    def given(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        return inputs | self._buffers
 
     def send(self, inputs: dict[str, Any]) -> None:
-        for name, value in inputs.items():
-            if isinstance(value, np.ndarray):
-                self._arrays[name][...] = value
-            elif isinstance(value, Rows):
-                self._arrays[f"{name} rows"][0] = len(value.of)
-                if isinstance(value.of, Buffer):
-                    self._device.copy(value.of, self.given[name])
-                else:
-                    self._arrays[name][: len(value.of)] = value.of
+        for name, buffer in self._buffers.items():
+            if isinstance(source := inputs[name], Rows):
+                source = source.of
+                self._arrays[f"{name} rows"][0] = len(source)
+            if isinstance(source, Buffer):
+                self._device.copy(source, buffer)
+            else:
+                self._arrays[name][: len(source)] = source
         self._device.write(self._block, self._host)
 
 
@@ -103,8 +107,6 @@ class _Loan:
         if isinstance(outputs, Buffer):
             lease = Lease(outputs.lease.block, [], keeps=self)
             return Buffer(outputs.address, outputs.shape, outputs.dtype, lease, self.of(outputs.used))
-        if isinstance(outputs, dict):
-            return {key: self.of(each) for key, each in outputs.items()}
         if isinstance(outputs, tuple):
             return getattr(outputs, "_make", tuple)([self.of(each) for each in outputs])
         return outputs
@@ -115,7 +117,7 @@ class _Recording:
         self.memory = _Memory(device.memory)
         with device.recording(MemoryPool(self.memory.allocate)) as steps:
             self._inputs = _Inputs(device, inputs)
-            self._outputs = work(device, **self._inputs.given)
+            self._outputs = work(device, **self._inputs.given(inputs))
         self._run = device.joined(steps)
         self.loan: Callable[[], _Loan | None] = lambda: None
 
@@ -131,35 +133,46 @@ class Recordings:
 
     def __init__(self, device: "Device") -> None:
         self._device = device
-        self._kept: dict[Hashable, _Recording] = {}
+        self._kept: dict[tuple[Hashable, ...], _Recording] = {}
 
     def replay(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
         key = (work, *inputs, *map(_likeness, inputs.values()))
         recording = self._kept.get(key)
         # A replay would overwrite the last one's outputs, which calibration, for one, still holds.
         if not self._device.records or (recording and recording.loan()):
-            plain = _Inputs(self._device, inputs)
-            plain.send(inputs)
-            return work(self._device, **plain.given)
+            return self.run(work, inputs)
         if recording:
             self._kept[key] = self._kept.pop(key)
         else:
+            self._kept = {key: each for key, each in self._kept.items() if not any(map(_is_gone, key))}
             self._kept[key] = recording = _Recording(self._device, work, inputs)
             while sum(each.memory.nbytes for each in self._kept.values()) > _MOST_BYTES:
                 del self._kept[next(iter(self._kept))]
         outputs: _Outputs = recording.replay(inputs)
         return outputs
 
+    def run(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
+        plain = _Inputs(self._device, inputs)
+        plain.send(inputs)
+        return work(self._device, **plain.given(inputs))
+
     def forget(self) -> None:
         self._kept.clear()
 
 
-def _shape(value: Array | Rows) -> tuple[int, ...]:
+def _shape(value: Array | Buffer | Rows) -> tuple[int, ...]:
     return (room_for(len(value.of)), *value.of.shape[1:]) if isinstance(value, Rows) else value.shape
+
+
+def _is_gone(likeness: Hashable) -> bool:
+    return isinstance(likeness, weakref.ref) and likeness() is None
 
 
 def _likeness(value: Any) -> Hashable:
     """Equal for two inputs that one recording can take."""
     if isinstance(value, Rows):
         return isinstance(value.of, Buffer), _shape(value), value.of.dtype
-    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray | Buffer):
+        return isinstance(value, Buffer), value.shape, value.dtype
+    # An object such as a template is not kept alive, and its recordings go after it.
+    return weakref.ref(value) if type(value).__weakrefoffset__ and type(value).__hash__ is object.__hash__ else value

@@ -19,23 +19,24 @@ constexpr float QUANTA = 1024.f;  // sums are whole numbers, so that atomics add
 // lies on a wall, and gets -1.
 ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, float cliff_mm, int* distances) {
   for_each_lane(count, [=](Lanes i) {
-    Stencil at(i, width, count / width);
-    auto along = [&](int across, int down) {
-      Ints to_step = ints(EDGE_REACH), to_cliff = to_step;
-      for (int far = EDGE_REACH - 1; far >= 0; --far)
-        for (int side = -1; side <= 1; side += 2) {
-          Floats step = at(heights, side * far * across, side * far * down) -
-                        at(heights, side * (far + 1) * across, side * (far + 1) * down);
-          to_step = magnitude(step) > step_mm ? ints(far) : to_step;
-          to_cliff = magnitude(step) > cliff_mm ? ints(far) : to_cliff;
-        }
-      return to_step + BINS * BINS * to_cliff;
-    };
-    auto wall = [&](int across, int down) {
-      Floats before = at(heights, -across, -down) - at(heights, 0, 0), after = at(heights, 0, 0) - at(heights, across, down);
-      return (lesser(before, after) > step_mm) | (greater(before, after) < -step_mm);
-    };
-    store(distances + i.first, wall(1, 0) | wall(0, 1) ? ints(-1) : along(1, 0) + BINS * along(0, 1), i.live);
+    with_stencil(i, count, width, EDGE_REACH, [&](auto at) {
+      auto along = [&](int across, int down) {
+        Ints to_step = ints(EDGE_REACH), to_cliff = to_step;
+        for (int far = EDGE_REACH - 1; far >= 0; --far)
+          for (int side = -1; side <= 1; side += 2) {
+            Floats step = at(heights, side * far * across, side * far * down) -
+                          at(heights, side * (far + 1) * across, side * (far + 1) * down);
+            to_step = magnitude(step) > step_mm ? ints(far) : to_step;
+            to_cliff = magnitude(step) > cliff_mm ? ints(far) : to_cliff;
+          }
+        return to_step + BINS * BINS * to_cliff;
+      };
+      auto wall = [&](int across, int down) {
+        Floats before = at(heights, -across, -down) - at(heights, 0, 0), after = at(heights, 0, 0) - at(heights, across, down);
+        return (lesser(before, after) > step_mm) | (greater(before, after) < -step_mm);
+      };
+      store(distances + i.first, wall(1, 0) | wall(0, 1) ? ints(-1) : along(1, 0) + BINS * along(0, 1), i.live);
+    });
   });
 }
 
@@ -135,14 +136,15 @@ ITEM_KERNEL tallies_to_sums(int count, const int* tallies, float* sums) {
 // One level of the à trous blur: the taps 1, 2, 1 both ways, `stride` pixels apart.
 ITEM_KERNEL blur_pixels(int count, const float* sums, int width, int stride, int channels, float* blurred) {
   for_each_lane(count, [=](Lanes i) {
-    Stencil at(i, width, count / width);
-    for (int channel = 0; channel < channels; ++channel) {
-      auto row = [&](int down) {
-        const float* image = sums + channel * count;
-        return at(image, -stride, down) + 2.f * at(image, 0, down) + at(image, stride, down);
-      };
-      store(blurred + channel * count + i.first, (row(-stride) + 2.f * row(0) + row(stride)) * (1.f / 16), i.live);
-    }
+    with_stencil(i, count, width, stride, [&](auto at) {
+      for (int channel = 0; channel < channels; ++channel) {
+        auto row = [&](int down) {
+          const float* image = sums + channel * count;
+          return at(image, -stride, down) + 2.f * at(image, 0, down) + at(image, stride, down);
+        };
+        store(blurred + channel * count + i.first, (row(-stride) + 2.f * row(0) + row(stride)) * (1.f / 16), i.live);
+      }
+    });
   });
 }
 
@@ -167,32 +169,52 @@ ITEM_KERNEL filter_cells(int count, const float* levels, int width, float* respo
     auto contrast = [&](Floats weighted, Floats weight, Floats mean) {
       return magnitude(weighted - weight * mean) / root(weight + 1e-9f);
     };
-    auto put = [&](int filter, Floats response) { store(responses + filter * count + i.first, response, i.live); };
+    Mask held = sum(0, WEIGHT) > 0.f;  // most of a view's pixels have no point near them
+    auto put = [&](int filter, Floats response) {
+      store(responses + filter * count + i.first, held ? response : floats(0.f), i.live);
+    };
+    if (!any_nearby(held)) {
+      for (int filter = FINE; filter < FILTERS; ++filter) put(filter, floats(0.f));
+      return;
+    }
     auto band = [&](int level, Floats mean) { return contrast(sum(level, WEIGHTED_SUM), sum(level, WEIGHT), mean); };
     put(FINE, band(0, mean(2))), put(SMALL, band(1, mean(3))), put(MEDIUM, band(2, mean(3)));
     put(LARGE, band(3, mean(4))), put(BROAD, band(3, floats(0.f))), put(EXCESS, sum(0, EXCESS_SUM));
     if (!width) return put(LINES, sum(1, EXCESS_SUM));
-    Stencil at(i, width, count / width);
-    Floats strongest = floats(0.f), around = mean(3);
+    with_stencil(i, count, width, 8, [&](auto at) {
+      Floats strongest = floats(0.f), around = mean(3);
 #pragma unroll
-    for (int line = 0; line < 8; ++line) {  // the steps (2, 0), (2, 1), (2, 2), (1, 2), (0, 2) and so on
-      int across = clamped(4 - line, -2, 2), down = lesser(lesser(line, 8 - line), 2);
-      Floats weighted = floats(0.f), weight = floats(0.f);
-      for (int tap = -4; tap <= 4; ++tap)
-        weighted += at(levels, tap * across, tap * down), weight += at(levels + count, tap * across, tap * down);
-      strongest = greater(strongest, contrast(weighted, weight, around));
-    }
-    put(LINES, strongest);
+      for (int line = 0; line < 8; ++line) {  // the steps (2, 0), (2, 1), (2, 2), (1, 2), (0, 2) and so on
+        int across = clamped(4 - line, -2, 2), down = lesser(lesser(line, 8 - line), 2);
+        Floats weighted = floats(0.f), weight = floats(0.f);
+        for (int tap = -4; tap <= 4; ++tap)
+          weighted += at(levels, tap * across, tap * down), weight += at(levels + count, tap * across, tap * down);
+        strongest = greater(strongest, contrast(weighted, weight, around));
+      }
+      put(LINES, strongest);
+    });
   });
 }
 
 // A point's score is the largest response at its cell over that filter's spread, and NaN if it was not judged.
 ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise noise, float scale, float* scores) {
-  for_each_item(count, [=](int i) {
-    int cell = points.cells[i];
-    float score = 0.f;
-    for (int filter = FINE; filter < FILTERS && cell >= 0; ++filter)
-      score = greater(score, responses[filter * points.cell_count + cell] / spread(noise, points.bins[i], points.patches[i], filter));
-    scores[i] = cell < 0 ? NAN : score * scale;
+  static_assert(FILTERS == 8, "a row of a table is read as two points");
+  for_each_lane(count, [=](Lanes i) {
+    Ints cell = load(points.cells + i.first, i.live), bins = load(points.bins + i.first, i.live);
+    Ints patch = load(points.patches + i.first, i.live), rows = ints(TABLE_ROWS);
+    const Point *tables = (const Point*)noise.tables, *places = (const Point*)noise.places;
+    Floats score = floats(0.f);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Points a = gather(tables + half, 2 * (bins & (rows - 1))), b = gather(tables + half, 2 * (rows + (bins >> 9 & (rows - 1))));
+      Points c = gather(tables + half, 2 * (2 * rows + (bins >> 18))), d = gather(places + half, 2 * patch);
+      auto weigh = [&](int filter, Floats spread) {
+        Floats response = gather(responses + (4 * half + filter) * points.cell_count, greater(cell, ints(0)));
+        score = greater(score, response / spread);
+      };
+      if (half) weigh(0, a.x * b.x * c.x * d.x);  // the first of all is the points' own noise
+      weigh(1, a.y * b.y * c.y * d.y), weigh(2, a.z * b.z * c.z * d.z), weigh(3, a.w * b.w * c.w * d.w);
+    }
+    store(scores + i.first, cell < 0 ? floats(NAN) : score * scale, i.live);
   });
 }

@@ -84,11 +84,6 @@ INLINE T gather(const T* base, Ints index) {
   return base[index];
 }
 
-template <class T>
-INLINE void scatter(T* base, Ints index, T value, Mask mask) {
-  if (mask) base[index] = value;
-}
-
 // For skipping work that no lane needs. Unlike the functions that join lanes, it serves `for_each_lane` too.
 INLINE bool any_nearby(Mask mask) { return mask; }
 

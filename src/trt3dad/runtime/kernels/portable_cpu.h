@@ -259,11 +259,6 @@ INLINE Points gather(const Point* base, Ints index) {
 
 INLINE bool any_nearby(Mask mask) { return count_lanes(mask); }
 
-INLINE void scatter(int* base, Ints index, Ints value, Mask mask) {
-  int spare;
-  for (int i = 0; i < LANES; ++i) *(mask[i] ? base + index[i] : &spare) = value[i];
-}
-
 template <int FIRST, int... LANE>
 INLINE Floats interleaved(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
   return Floats{(LANE % 2 ? b : a)[FIRST + LANE / 2]...};

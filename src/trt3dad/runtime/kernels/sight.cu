@@ -20,20 +20,26 @@ struct DepthMaps {
 // One that stands high above the template where none saw air is on surface that they could not see, and loses its cell.
 ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
                                float* clearances, int* cells) {
-  for_each_item(count, [=](int i) {
-    int votes = 0;
-    float sum_mm = 0.f;
-    bool inland = bins && lesser(bin_of(bins[i], EDGE_ACROSS), bin_of(bins[i], EDGE_DOWN)) >= lesser(maps.radius + 2, EDGE_REACH);
-    for (int view = 0; view < maps.count && !(distances && magnitude(distances[i]) < maps.clear_mm / 8); ++view) {
+  for_each_lane(count, [=](Lanes i) {
+    Floats distance = distances ? load(distances + i.first, i.live) : floats(INFINITY), sum_mm = floats(0.f);
+    Ints bin = bins ? load(bins + i.first, i.live) : ints(0), votes = ints(0);
+    Mask off = !(magnitude(distance) < maps.clear_mm / 8);
+    Mask inland = lesser(bin_of(bin, EDGE_ACROSS), bin_of(bin, EDGE_DOWN)) >= lesser(maps.radius + 2, EDGE_REACH);
+    Vecs point = xyz(gather(placed, i.index));
+    for (int view = 0; view < maps.count && any_nearby(off); ++view) {
       const int* layout = maps.layouts + 5 * view;
-      Pixel<float> at = projected(maps.matrices + 16 * view, xyz(placed[i]));
-      int row = (int)clamped(at.row, 0.f, layout[1] - 1.f), column = (int)clamped(at.column, 0.f, layout[2] - 1.f);
-      float clearance_mm = at.height_mm - maps.heights[layout[0] + (inland * layout[1] + row) * layout[3] + column];
-      bool pictured = layout[4] || (row == (int)floorf(at.row) && column == (int)floorf(at.column));
-      if (pictured && clearance_mm > maps.clear_mm) ++votes, sum_mm += clearance_mm;
+      Pixel<Floats> at = projected(maps.matrices + 16 * view, point);
+      Ints row = truncated(clamped(at.row, floats(0.f), floats(layout[1] - 1.f)));
+      Ints column = truncated(clamped(at.column, floats(0.f), floats(layout[2] - 1.f)));
+      Ints pixel = (inland ? row + layout[1] : row) * layout[3] + column;
+      Floats clearance_mm = at.height_mm - gather(maps.heights + layout[0], off ? pixel : ints(0));
+      Mask pictured = (at.row >= 0.f) & (at.row < (float)layout[1]) & (at.column >= 0.f) & (at.column < (float)layout[2]);
+      Mask clear = off & (clearance_mm > maps.clear_mm) & (layout[4] ? off : pictured);
+      votes += clear ? ints(1) : ints(0), sum_mm += clear ? clearance_mm : floats(0.f);
     }
-    clearances[i] = votes && 2 * votes >= maps.count ? sum_mm / votes : 0.f;
-    if (cells && maps.count && !votes && distances[i] > 2 * maps.clear_mm) cells[i] = -1;
+    store(clearances + i.first, (votes > 0) & (2 * votes >= maps.count) ? sum_mm / floats(votes) : floats(0.f), i.live);
+    Mask unseen = i.live & (votes == 0) & (distance > 2 * maps.clear_mm);
+    if (cells && maps.count) store(cells + i.first, ints(-1), unseen);
   });
 }
 

@@ -17,23 +17,25 @@ ITEM_KERNEL draw_points(int count, const Point* points, View view, float* height
 ITEM_KERNEL dilate_heights(int count, const float* heights, int width, int radius, int stride, float drop_mm,
                            float* dilated) {
   for_each_lane(count, [=](Lanes i) {
-    Stencil at(i, width, count / width);
-    Floats around = floats(0.f);
-    for (int row = -radius; row <= radius; ++row)
-      for (int column = -radius; column <= radius; ++column)
-        around = greater(around, at(heights, column * stride, row * stride));
-    store(dilated + i.first, greater(around - drop_mm, at(heights, 0, 0)), i.live);
+    with_stencil(i, count, width, radius * stride, [&](auto at) {
+      Floats around = floats(0.f);
+      for (int row = -radius; row <= radius; ++row)
+        for (int column = -radius; column <= radius; ++column)
+          around = greater(around, at(heights, column * stride, row * stride));
+      store(dilated + i.first, greater(around - drop_mm, at(heights, 0, 0)), i.live);
+    });
   });
 }
 
 // A pixel without data takes the least of `fills` within the radius.
 ITEM_KERNEL fill_gaps(int count, const float* heights, const float* fills, int width, int radius, float* filled) {
   for_each_lane(count, [=](Lanes i) {
-    Stencil at(i, width, count / width);
-    Floats own = at(heights, 0, 0), least = floats(INFINITY);
-    for (int row = -radius; row <= radius; ++row)
-      for (int column = -radius; column <= radius; ++column) least = lesser(least, at(fills, column, row));
-    store(filled + i.first, own > 0.f ? own : least, i.live);
+    with_stencil(i, count, width, radius, [&](auto at) {
+      Floats own = at(heights, 0, 0), least = floats(INFINITY);
+      for (int row = -radius; row <= radius; ++row)
+        for (int column = -radius; column <= radius; ++column) least = lesser(least, at(fills, column, row));
+      store(filled + i.first, own > 0.f ? own : least, i.live);
+    });
   });
 }
 

@@ -39,19 +39,19 @@ INLINE Vec3<T> towards_eye(const View& view, Vec3<T> point) {
   return sight * (1.f / root(norm2(sight) + 1e-20f));
 }
 
-// The pixels that lie so many columns and rows from the lanes' own, and 0 outside the image.
-struct Stencil {
-  int first, row, width, height;
-  Ints column;
-
-  INLINE Stencil(Lanes i, int width, int height)
-      : first(i.first), row(i.first / width), width(width), height(height), column(lane() + i.first % width) {}
-
-  template <class T>
-  INLINE auto operator()(const T* image, int columns, int rows) const {
-    int start = first + rows * width + columns;
-    bool within = row + rows >= 0 && row + rows < height && start >= 0 && start < width * height;
-    Mask inside = (column + columns >= 0) & (column + columns < (within ? width : 0));
-    return load(image + (within ? start : first), inside);
-  }
-};
+// Calls body(at), where at(image, columns, rows) gives the pixels that lie so far from the lanes' own, and 0 outside the
+// image. It looks no farther than `reach`, so most lanes need no test of that.
+template <class Body>
+INLINE void with_stencil(Lanes i, int count, int width, int reach, Body body) {
+  int left = i.first % width, margin = reach * (width + 1);
+  if (left >= reach && left + LANES + reach <= width && i.first >= margin && i.first + LANES + margin <= count)
+    return body([&](const float* image, int columns, int rows) { return load(image + i.first + rows * width + columns); });
+  body([&](const float* image, int columns, int rows) {
+    int row = i.first - left + rows * width, start = i.first + rows * width + columns;
+    Ints column = lane() + left + columns;
+    Mask inside = (column >= 0) & (column < (row >= 0 && row < count ? width : 0));
+    if (start >= 0 && start < count) return load(image + start, inside);
+    return any_nearby(inside) && start < 0 ? (inside ? gather(image, greater(lane() + start, ints(0))) : floats(0.f))
+                                           : floats(0.f);
+  });
+}

@@ -5,17 +5,20 @@ A gentle warp follows it, which moves no point by more than a few times the nois
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import (
     EDGE_ERROR,
     FLEXIBLE_RIDGE,
+    FORM_POINTS,
     ON_SURFACE,
     RIGID_RIDGE,
     SIGMAS,
@@ -45,47 +48,20 @@ class Placement:
 
     @classmethod
     def rigid(cls, index: SurfaceIndex, T_template_part: Array) -> "Placement":
-        return cls(index, T_template_part, index.device.zeros((3, kernel_constant("TERMS"))))
+        return cls(index, T_template_part, index.no_deformation)
 
     @classmethod
     def fitted(cls, index: SurfaceIndex, T_template_part: Array, sample: Buffer) -> "Placement":
-        """The tolerance halves at each step, so that the polynomial follows the part and lets go of its dents."""
-        device, surface, placement = index.device, index.surface, cls.rigid(index, T_template_part)
-        first_mm, last_mm = (
-            max(ON_SURFACE * surface.size_mm, surface.flex_mm),
-            _least_tolerance_mm(surface),
-        )
-        steps = max(math.ceil(math.log2(first_mm / last_mm) * (2 if surface.flex_mm else 0.7)), 2) + 1
-        side, count = kernel_constant("EQUATION_SIDE"), len(sample)
-        rows, products = device.empty((side, count)), device.empty((side, side))
-        for tolerance_mm in np.geomspace(max(first_mm, last_mm), last_mm, steps).tolist():
-            placed, edge_weight = placement.place(sample), min(tolerance_mm / 2 / (EDGE_ERROR * surface.spacing_mm), 1)
-            device.launch(
-                "write_equations", count, points=sample, placed=placed, placement=placement.struct,
-                matches=index.match(placed), surfels=index.struct, tolerance_mm=tolerance_mm,
-                edge_weight=edge_weight, closed=surface.closed, rows=rows,
-            )  # fmt: skip
-            device.launch("multiply_rows", (side // 4) ** 2, rows=rows, length=count, products=products)
-            ridge = FLEXIBLE_RIDGE if surface.flex_mm else RIGID_RIDGE
-            device.launch("step_deformation", 1, products=products, ridge=ridge, coefficients=placement.coefficients)
-        return placement
+        posed = cls.rigid(index, T_template_part).place(sample)
+        return cls(index, T_template_part, _runner(index, sample)(_fit_polynomial, index=index, sample=posed))
 
     def warped(self, sample: Buffer) -> "Placement":
         """With the slight waves taken out that the polynomial cannot follow."""
-        index, device, surface, count = self.index, self.index.device, self.index.surface, len(sample)
-        placement, columns = replace(self, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
-        matches, struct, last_mm = index.match(self.place(sample)), placement.struct, _least_tolerance_mm(surface)
-        for tolerance_mm in np.geomspace(
-            max(4 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
-        ).tolist():
-            device.launch(
-                "weigh_heights", count, points=sample, placement=struct, matches=matches, surfels=index.struct,
-                tolerance_mm=tolerance_mm, columns=columns,
-            )  # fmt: skip
-            device.launch("step_warp", len(index.nodes), columns=columns, point_count=count, placement=struct)
-        return placement
+        index, posed = self.index, Placement.rigid(self.index, self.T_template_part).place(sample)
+        shifts = _runner(index, sample)(_fit_warp, index=index, sample=posed, coefficients=self.coefficients)
+        return replace(self, shifts=shifts)
 
-    @property
+    @cached_property
     def struct(self) -> object:
         return kernel_struct(
             "Placement",
@@ -111,6 +87,49 @@ class Placement:
             distances=found.distances_mm, sideways=found.sideways,
         )  # fmt: skip
         return found
+
+
+def _runner(index: SurfaceIndex, sample: Buffer) -> Callable[..., Buffer]:
+    """The fits take points that are posed already, so that one recording serves every pose."""
+    return index.device.replay if len(sample) == FORM_POINTS else index.device.run_once
+
+
+def _fit_polynomial(device: Device, index: SurfaceIndex, sample: Buffer) -> Buffer:
+    """The tolerance halves at each step, so that the polynomial follows the part and lets go of its dents."""
+    surface, placement = index.surface, Placement(index, np.eye(4), device.zeros(index.no_deformation.shape))
+    first_mm, last_mm = (
+        max(ON_SURFACE * surface.size_mm, surface.flex_mm),
+        _least_tolerance_mm(surface),
+    )
+    steps = max(math.ceil(math.log2(first_mm / last_mm) * (2 if surface.flex_mm else 0.7)), 2) + 1
+    side, count = kernel_constant("EQUATION_SIDE"), len(sample)
+    rows, products = device.empty((side, count)), device.empty((side, side))
+    for tolerance_mm in np.geomspace(max(first_mm, last_mm), last_mm, steps).tolist():
+        placed, edge_weight = placement.place(sample), min(tolerance_mm / 2 / (EDGE_ERROR * surface.spacing_mm), 1)
+        device.launch(
+            "write_equations", count, points=sample, placed=placed, placement=placement.struct,
+            matches=index.match(placed), surfels=index.struct, tolerance_mm=tolerance_mm,
+            edge_weight=edge_weight, closed=surface.closed, rows=rows,
+        )  # fmt: skip
+        device.launch("multiply_rows", (side // 4) ** 2, rows=rows, length=count, products=products)
+        ridge = FLEXIBLE_RIDGE if surface.flex_mm else RIGID_RIDGE
+        device.launch("step_deformation", 1, products=products, ridge=ridge, coefficients=placement.coefficients)
+    return placement.coefficients
+
+
+def _fit_warp(device: Device, index: SurfaceIndex, sample: Buffer, coefficients: Buffer) -> Buffer | None:
+    surface, count, unwarped = index.surface, len(sample), Placement(index, np.eye(4), coefficients)
+    placement, columns = replace(unwarped, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
+    matches, struct, last_mm = index.match(unwarped.place(sample)), placement.struct, _least_tolerance_mm(surface)
+    for tolerance_mm in np.geomspace(
+        max(4 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
+    ).tolist():
+        device.launch(
+            "weigh_heights", count, points=sample, placement=struct, matches=matches, surfels=index.struct,
+            tolerance_mm=tolerance_mm, columns=columns,
+        )  # fmt: skip
+        device.launch("step_warp", len(index.nodes), columns=columns, point_count=count, placement=struct)
+    return placement.shifts
 
 
 def _least_tolerance_mm(surface: Surface) -> float:

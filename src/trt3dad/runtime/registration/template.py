@@ -67,6 +67,7 @@ class SurfaceIndex:
 
     def __init__(self, device: Device, surface: Surface) -> None:
         self.device, self.surface = device, surface
+        self.no_deformation = device.zeros((3, kernel_constant("TERMS")))
         self.free_space = FreeSpace(device, surface.depth_maps, surface.sight)
         self.weak_motions = (
             weak_motions(*surface.landmarks(3000), surface.size_mm) if surface.closed else np.empty((0, 4, 4))

@@ -1,12 +1,13 @@
 """Good scans laid into a template's frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
+from trt3dad.runtime.devices import kernel_constant
 from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.geometry.frames import apply, transform
 from trt3dad.runtime.geometry.grid import with_w
@@ -31,7 +32,7 @@ class Layer:
     edges_mm: Array
     outwards: Array
     depth_map: DepthMap | None
-    coefficients: Array | None = None
+    coefficients: Array = field(default_factory=lambda: np.zeros((3, kernel_constant("TERMS"))))
     noise_mm: float = 0.0
     bow_mm: float = 0.0
     """Both against the draft that it joined."""

@@ -20,7 +20,9 @@ from trt3dad.runtime.shape.deviation import Deviations
 from trt3dad.runtime.shape.presence import by_sight
 
 _DRAFT_POINTS = 120_000
-MOST_GROUPS = 8
+_MOST_GROUPS = 8
+_MOST = 0.75  # of the scans
+_CLOSER = 0.8  # times the rigid fit's residual
 
 
 @dataclass
@@ -58,27 +60,24 @@ def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:
     sensor, count = preparer.sensor, len(references)
     rigid = _groups(preparer, references, Variation(sensor.noise_mm))
     bow_mm = np.median([layer.bow_mm for layer in rigid[0].layers[1:]] or [0])
-    agreed = sum(len(group.layers) for group in rigid if len(group.layers) > 1) >= 0.75 * count or count == 1
+    agreed = sum(len(group.layers) for group in rigid if len(group.layers) > 1) >= _MOST * count or count == 1
     if agreed and bow_mm < max(RIGID_BOW * sensor.size_mm, 10 * sensor.noise_mm):
         return rigid
-    for variation in (
-        Variation(sensor.noise_mm, FLEX * sensor.size_mm),
-        Variation(max(sensor.noise_mm, LOOSE * sensor.size_mm)),
-    ):
-        layers = _groups(preparer, references, variation, most=1)[0].layers
-        # From the part in the middle of the others, each has the least way to bend.
-        forms = np.array(
-            [np.zeros(63) if layer.coefficients is None else layer.coefficients.ravel() for layer in layers]
-        )
-        middle = layers[np.square(forms - forms.mean(axis=0)).sum(axis=1).argmin()].reference
-        groups = _groups(preparer, sorted(references, key=lambda reference: reference is not middle), variation)
-        if len(groups[0].layers) >= max(0.75 * count, len(rigid[0].layers)):
-            return groups
+    loose = Variation(max(sensor.noise_mm, LOOSE * sensor.size_mm))
+    for variation in [Variation(sensor.noise_mm, FLEX * sensor.size_mm), loose][: 1 if agreed else 2]:
+        (first,) = _groups(preparer, references, variation, most=1)
+        closer = first.between_mm < _CLOSER * rigid[0].between_mm or len(first.layers) > len(rigid[0].layers)
+        if closer and len(first.layers) >= _MOST * count:
+            # From the part in the middle of the others, each has the least way to bend.
+            forms = np.array([layer.coefficients for layer in first.layers])
+            middle = first.layers[np.square(forms - forms.mean(axis=0)).sum(axis=(1, 2)).argmin()].reference
+            again = _groups(preparer, sorted(references, key=lambda each: each is not middle), variation, most=1)
+            return max(again, [first], key=lambda groups: len(groups[0].layers))
     return rigid
 
 
 def _groups(
-    preparer: Preparer, references: Sequence[Reference], variation: Variation, most: int = MOST_GROUPS
+    preparer: Preparer, references: Sequence[Reference], variation: Variation, most: int = _MOST_GROUPS
 ) -> list[Group]:
     most_points, waiting, groups = 2 * TEMPLATE_POINTS // max(len(references), 2), list(references), list[Group]()
     while waiting and len(groups) < most:

@@ -10,6 +10,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.template import NoiseModel, Patches
+from trt3dad.runtime.shape.tuning import CLIP
 
 _FALLING = ("INCIDENCE", "EDGE_ACROSS", "EDGE_DOWN")  # the features whose higher bins are the calmer ones
 
@@ -76,8 +77,13 @@ class Sample:
         return np.asarray(sums + sums[:, self._ring].sum(axis=1))
 
 
-def learn_noise(device: Device, scans: Sequence[Deviations], patches: Patches, rings: Buffer) -> list[NoiseModel]:
-    """A model whose places have not seen each scan, and last the one whose places have seen them all."""
+def learn_noise(
+    device: Device, scans: Sequence[Deviations], patches: Patches, rings: Buffer, white_mm: float
+) -> list[NoiseModel]:
+    """A model whose places have not seen each scan, and last the one whose places have seen them all.
+
+    `white_mm` is the noise between neighbouring points of one scan.
+    """
     filters, count = kernel_constant("FILTERS"), len(scans)
     factors = np.ones((kernel_constant("FEATURES"), kernel_constant("BINS"), filters), np.float32)
     places = np.ones((count + 1, len(patches), filters), np.float32)
@@ -95,11 +101,12 @@ def learn_noise(device: Device, scans: Sequence[Deviations], patches: Patches, r
 
     learn(0, np.concatenate([each / scan.gain for each, scan in zip(distances_mm, scans, strict=True)]), power=2)
     usual_mm = float(np.median(sample.spreads(factors[..., 0])[::97]))
+    clip = CLIP * min(max(usual_mm / white_mm, 1), 3)
     responses = np.hstack(
         [
-            device.download(scan.respond(Noise(device, NoiseModel(factors, places[row], usual_mm), rings)).filtered)[
-                1:, cells[row]
-            ]
+            device.download(
+                scan.respond(Noise(device, NoiseModel(factors, places[row], usual_mm, clip), rings)).filtered
+            )[1:, cells[row]]
             * scan.sparseness
             for row, scan in enumerate(scans)
         ]
@@ -109,4 +116,4 @@ def learn_noise(device: Device, scans: Sequence[Deviations], patches: Patches, r
         # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
         largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
         factors[0, :, column] *= caution * max(np.median(largest), 1)
-    return [NoiseModel(factors, each, usual_mm) for each in places]
+    return [NoiseModel(factors, each, usual_mm, clip) for each in places]

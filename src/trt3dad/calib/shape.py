@@ -22,7 +22,7 @@ from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
 from trt3dad.runtime.registration.free_space import FreeSpace, Sight
 from trt3dad.runtime.registration.template import SurfaceIndex
-from trt3dad.runtime.registration.tuning import UNCONTRADICTED
+from trt3dad.runtime.registration.tuning import SIGMAS, UNCONTRADICTED
 from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.dimensions import form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
@@ -70,14 +70,15 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     least = replace(
         built.surface.sight, clear_mm=max(CLEAR_SIGMAS * max(group.between_mm, sensor.noise_mm), sensor.spacing_mm)
     )
-    # Few scans cannot show how far a sensor's edges wander, so they start from a wider window.
-    windows = _WINDOWS[max(4 - len(group.layers), 0) :] if sensor.single_view else _WINDOWS[2:3]
+    # Few scans cannot show how far a sensor's edges wander, nor any number how cartons' do: both start from a wider window.
+    loose = group.allowed.noise_mm > sensor.noise_mm
+    windows = _WINDOWS[max(4 - len(group.layers), 3 * loose) :] if sensor.single_view else _WINDOWS[2:3]
     biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None
     if biased:  # two scans may be biased opposite ways
         windows = ((2 * sensor.edge_bias_px, _WINDOWS[-1][1]),)
     sights = [replace(least, radius=radius, clear_mm=factor * least.clear_mm) for radius, factor in windows]
     blank = Noise(
-        device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0), rings
+        device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
     )
 
     def fit(others: list[Layer]) -> tuple[Target, list[FreeSpace]]:
@@ -101,7 +102,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         )
 
     trials = held_out(built.layers, fit, measure)
-    *without, noise = learn_noise(device, [trial.deviations for trial in trials], patches, rings)
+    *without, noise = learn_noise(device, [trial.deviations for trial in trials], patches, rings, sensor.noise_mm)
     if biased:
         for model in (*without, noise):
             model.places[biased.near_edges(patches.centres_mm), 0] *= UNSURE_EDGES
@@ -125,7 +126,14 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     window, bare_window = (_finest_window(trials, sights, odd) for odd in (0, len(trials) // 3))
     surface = replace(target.index.surface, sight=sights[window])
     template = Template(
-        surface, target.initial, patches, noise, coefficients.mean(axis=0), float(heights_mm.mean()), list(zones)
+        surface,
+        target.initial,
+        patches,
+        noise,
+        coefficients.mean(axis=0),
+        float(heights_mm.mean()),
+        SIGMAS * group.allowed.noise_mm * loose,
+        list(zones),
     )
     return TaughtShape(
         template,

@@ -104,7 +104,7 @@ class ShapeCheck:
         """A flaw must both stand out of the good parts and reach the limits in mm, its zone's if it lies in one."""
         zone = next((zone for zone in self._template.zones if not zone.ignored and zone.holds(fault.place_mm)), None)
         defect, score = fault.defect, fault.score
-        depth_mm = (zone and zone.defect_depth_mm) or self._settings.defect_depth_mm
+        depth_mm = (zone and zone.defect_depth_mm) or self._settings.defect_depth_mm or self._template.least_depth_mm
         area_mm2 = (zone and zone.defect_area_mm2) or self._settings.defect_area_mm2
         if depth_mm and defect.depth_mm:
             score = min(score, abs(defect.depth_mm) / depth_mm)

@@ -13,7 +13,7 @@ from trt3dad.runtime.projection import Projection
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.deformation import Residuals
 from trt3dad.runtime.shape.template import NoiseModel, Zone
-from trt3dad.runtime.shape.tuning import CLIFF, CLIP, EXCESS_FROM, NOISIEST
+from trt3dad.runtime.shape.tuning import CLIFF, EXCESS_FROM, NOISIEST
 
 
 class Noise:
@@ -26,10 +26,11 @@ class Noise:
             "tables": device.upload(tables),
             "places": device.upload(model.places),
             "usual_mm": model.usual_mm,
+            "clip": model.clip,
         }
 
     def struct(self, gain: float) -> ctypes.Structure:
-        return kernel_struct("Noise", **self._fields, gain=gain, clip=CLIP, excess_from=EXCESS_FROM)
+        return kernel_struct("Noise", **self._fields, gain=gain, excess_from=EXCESS_FROM)
 
 
 @dataclass(frozen=True)

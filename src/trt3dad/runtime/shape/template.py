@@ -36,6 +36,8 @@ class NoiseModel:
     places: Array
     """(patches, filters): how much more good parts vary there."""
     usual_mm: float
+    clip: float
+    """In σ: the most that one point counts for."""
 
 
 @dataclass(frozen=True)
@@ -84,4 +86,6 @@ class Template:
     usual_coefficients: Array
     """The good parts' mean deformation, from which size and bow are measured."""
     usual_height_mm: float
+    least_depth_mm: float
+    """What good parts that are joined only loosely, as cartons are, may differ by anywhere. 0 for all others."""
     zones: list[Zone] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """Every tuned number of the shape check."""
 
 CLIP = 6.0
-"""In σ. One false point then adds too little to any filter to raise an alarm, and two true ones do."""
+"""In σ. One false point then adds too little to any filter to raise an alarm, and two true ones do.
+Under smooth noise, the filters' own spreads are larger and allow up to three times this."""
 EXCESS_FROM = 2.0
 """In σ: most noise stays under this."""
 CLIFF = 3.0

@@ -70,7 +70,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     least = replace(
         built.surface.sight, clear_mm=max(CLEAR_SIGMAS * max(group.between_mm, sensor.noise_mm), sensor.spacing_mm)
     )
-    # Few scans cannot show how far a sensor's edges wander, nor any number how cartons' do: both start from a wider window.
+    # Few scans, or loosely joined ones, cannot show how far edges wander, so they start from a wider window.
     loose = group.allowed.noise_mm > sensor.noise_mm
     windows = _WINDOWS[max(4 - len(group.layers), 3 * loose) :] if sensor.single_view else _WINDOWS[2:3]
     biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trt3dad.errors import Trt3dadError
     from trt3dad.io.cameras import read_camera
     from trt3dad.io.scans import read_scan
+    from trt3dad.mixed.detector import MixedDetector
     from trt3dad.runtime.bank import Bank
     from trt3dad.runtime.camera import Camera, OrthographicCamera, PointMapCamera
     from trt3dad.runtime.detector import Detector
@@ -23,6 +24,7 @@ __all__ = [
     "DepthFrame",
     "Detector",
     "HeightMap",
+    "MixedDetector",
     "OrthographicCamera",
     "PointCloud",
     "PointMapCamera",
@@ -49,6 +51,7 @@ _MODULES = {
     "DepthFrame": "runtime.scan",
     "Detector": "runtime.detector",
     "HeightMap": "runtime.scan",
+    "MixedDetector": "mixed.detector",
     "OrthographicCamera": "runtime.camera",
     "PointCloud": "runtime.scan",
     "PointMapCamera": "runtime.camera",

@@ -20,6 +20,7 @@ def command(
         Literal["auto", "frame", "part", "trigger"] | None,
         typer.Option(help="What gets a verdict. auto follows parts if it can, and else judges each frame."),
     ] = None,
+    mixed: Annotated[bool, typer.Option("--mixed", help="Parts of every bank come in any order.")] = False,
     once: Annotated[bool, typer.Option("--once", help="Stop when the source has nothing more.")] = False,
     realtime: Annotated[
         bool | None, typer.Option("--realtime/--flat-out", help="Default: recordings flat out, sim in real time.")
@@ -48,6 +49,7 @@ def command(
         banks=[path for path in banks or [] if path not in files] or None,
         source=source,
         mode=mode,
+        mixed=mixed or None,
         once=once or None,
         realtime=realtime,
         topic=topic,

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt3dad.errors import BackgroundError
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit
+from trt3dad.runtime.scan import DepthFrame, Scan, Unit, points_at
 
 Drift: TypeAlias = tuple[int, int, int]
 """The plane's rise towards the sensor, in steps: at the middle of the view, and further at the ends of its two axes."""
@@ -116,16 +116,7 @@ def require_view(scan: Scan, unit: Unit, boxes: list[Array], grid_shape: tuple[i
 
 def _sample_mm(scan: Scan, unit: Unit) -> Array:
     """NaN where there is no data."""
-    picks = (_SAMPLES * len(scan)).astype(np.intp)[: len(scan)]
-    if isinstance(scan, DepthFrame):
-        counts = scan.depth.take(picks)
-        z_mm = np.where((counts > 0) & (counts != SATURATED_COUNT), counts * scan.mm_per_count, np.nan)[:, None]
-        return np.hstack([scan.camera.rays().reshape(-1, 2)[picks] * z_mm, z_mm])
-    if isinstance(scan, HeightMap):
-        (rows, columns), (x_mm, y_mm) = np.divmod(picks, scan.heights.shape[1]), scan.camera.axes_mm(scan.heights.shape)
-        z_mm = HeightMap(scan.heights[None, rows, columns], scan.camera).z_mm()[0]
-        return np.column_stack([x_mm[columns], y_mm[rows], z_mm])
-    return PointCloud(scan.points.reshape(-1, 3)[picks], scan.unit).points_mm(unit)
+    return points_at(scan, (_SAMPLES * len(scan)).astype(np.intp)[: len(scan)], unit)
 
 
 def _fit(places: Array, heights: Array) -> Array:

@@ -177,6 +177,19 @@ def image_shape(scan: Scan) -> tuple[int, ...]:
     return scan.depth.shape if isinstance(scan, DepthFrame) else scan.heights.shape
 
 
+def points_at(scan: Scan, picks: Array, unit: Unit) -> Array:
+    """These rows of `points_mm`, without working out the others."""
+    if isinstance(scan, DepthFrame):
+        counts = scan.depth.take(picks)
+        z_mm = np.where((counts > 0) & (counts != SATURATED_COUNT), counts * scan.mm_per_count, np.nan)[:, None]
+        return np.hstack([scan.camera.rays().reshape(-1, 2)[picks] * z_mm, z_mm])
+    if isinstance(scan, HeightMap):
+        (rows, columns), (x_mm, y_mm) = np.divmod(picks, scan.heights.shape[1]), scan.camera.axes_mm(scan.heights.shape)
+        z_mm = HeightMap(scan.heights[None, rows, columns], scan.camera).z_mm()[0]
+        return np.column_stack([x_mm[columns], y_mm[rows], z_mm])
+    return PointCloud(scan.points.reshape(-1, 3)[picks], scan.unit).points_mm(unit)
+
+
 def _check_size(points: int) -> None:
     if points > MAX_POINTS:
         raise ScanError(f"the scan has {points:,} points and the limit is {MAX_POINTS:,}; crop or subsample it")

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import printable
+from trt3dad.mixed.detector import MixedDetector
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import DeviceName
+from trt3dad.runtime.hardware import Hardware
+from trt3dad.runtime.result import Result
+from trt3dad.runtime.scan import Scan
 
 
 class UnknownBankError(Trt3dadError):
@@ -26,7 +30,7 @@ class PartType(NamedTuple):
 class Banks:
     """Any thread may read `active` and `types`. The rest belongs to the inspection thread, as the detectors do."""
 
-    def __init__(self, paths: Sequence[Path], engines: Path | None, device: DeviceName) -> None:
+    def __init__(self, paths: Sequence[Path], engines: Path | None, device: DeviceName, mixed: bool = False) -> None:
         self.types = [_load(number, path) for number, path in enumerate(paths, start=1)]
         if len({part_type.name for part_type in self.types}) < len(paths):
             raise Trt3dadError("two banks have the same name, and changeover goes by name; rename one")
@@ -34,7 +38,15 @@ class Banks:
         self._engines, self.device = engines, device
         """Once opened, `auto` has become the device that it chose."""
         self._detectors: dict[str, Detector] = {}
-        self._owner: Detector | None = None
+        self.mixed = mixed
+        """Every type is in use at once. The first one's scene finds the parts."""
+        self._hardware: Hardware | None = None
+        self._sorter: MixedDetector | None = None
+
+    @property
+    def chosen(self) -> PartType | None:
+        """The type that every part must be of."""
+        return None if self.mixed else self.active
 
     def find(self, choice: str | int) -> PartType:
         named = [t for t in self.types if choice in (t.name, t.path.name)]
@@ -55,28 +67,48 @@ class Banks:
 
     def install(self, part_type: PartType) -> PartType:
         """In place of the version that has its number."""
-        self.detector(part_type)
+        detector = self.detector(part_type)
+        if self._sorter:
+            self._sorter.put(part_type.name, detector)
         self.types[part_type.number - 1] = part_type
         self.active = self.types[self.active.number - 1]
         in_use = {other.bank_id for other in self.types}
         self._detectors = {bank_id: detector for bank_id, detector in self._detectors.items() if bank_id in in_use}
         return part_type
 
+    def open(self) -> str:
+        """Loads every bank's engines, and says what they run on."""
+        descriptions = [self.detector(part_type).description for part_type in self.types]
+        if self.mixed and self._hardware and not self._sorter:
+            sorter = MixedDetector({}, device=self._hardware)
+            for part_type in self.types:
+                sorter.put(part_type.name, self.detector(part_type))
+            self._sorter = sorter
+        return max(descriptions, key=len)
+
+    def inspect(self, scan: Scan, maps: bool) -> tuple[Result, PartType | None]:
+        """With the type that it was judged as."""
+        if not self.mixed:
+            return self.detector(self.active).inspect(scan, maps=maps), self.active
+        if not self._sorter:
+            self.open()
+        assert self._sorter
+        result = self._sorter.inspect(scan, maps=maps)
+        return result, next((part_type for part_type in self.types if part_type.name == result.bank), None)
+
     def detector(self, part_type: PartType) -> Detector:
+        if self._hardware is None:
+            self._hardware = Hardware(self.device, self._engines)
+            self.device = self._hardware.device.kind
         if part_type.bank_id not in self._detectors:
-            if self._owner is None:
-                detector = self._owner = Detector(part_type.bank, engines=self._engines, device=self.device)
-                self.device = detector.device.kind
-            else:
-                detector = self._owner.with_bank(part_type.bank)
-            self._detectors[part_type.bank_id] = detector
+            self._detectors[part_type.bank_id] = Detector(part_type.bank, device=self._hardware)
         return self._detectors[part_type.bank_id]
 
     def close(self) -> None:
         """The next `detector` opens the device afresh."""
-        owner, self._owner, self._detectors = self._owner, None, {}
-        if owner is not None:
-            owner.close()
+        hardware, self._hardware, self._sorter, self._detectors = self._hardware, None, None, {}
+        if hardware is not None:
+            hardware.close()
 
 
 def _load(number: int, path: Path) -> PartType:

@@ -30,7 +30,7 @@ class Record(Result):
     bank_id: str
     """The bank's version: a hash of its content."""
     part_type: int = 0
-    """The bank's number at this station, from 1."""
+    """The bank's number at this station, from 1. On a mixed line, 0 and an empty `bank` mean that no type was found."""
     file_time: datetime | None = None
     """When a watched folder's file was last written. With its name, this tells a restart that it has been judged."""
 

@@ -43,7 +43,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         http = HttpServer(settings.http)
         stack.callback(http.close)
         settings = stack.enter_context(claiming_history(settings))
-        health, banks = Health(), Banks(settings.banks, settings.engines, settings.device)
+        health, banks = Health(), Banks(settings.banks, settings.engines, settings.device, settings.mixed)
         stack.callback(banks.close)
         camera = read_camera(settings.camera) if settings.camera else None
         source = source or open_source(

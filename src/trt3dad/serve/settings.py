@@ -67,6 +67,7 @@ class StationSettings(_Group):
     banks: tuple[Path, ...] = Field(min_length=1)
     source: str = Field(default="http", min_length=1)
     mode: Literal["auto", "frame", "part", "trigger"] = "auto"
+    mixed: bool = False
     camera: Path | None = None
     topic: str | None = None
     realtime: bool | None = None

@@ -50,7 +50,7 @@ class Station:
         self._gpu_fault: DeviceError | None = None
         if publisher.last_run.get("gpu") == "failed":
             banks.insist_on_gpu()
-        if remembered := [t for t in banks.types if t.name == publisher.last_run.get("bank")]:
+        if remembered := [t for t in banks.types if t.name == publisher.last_run.get("bank") and not banks.mixed]:
             banks.active = remembered[0]
         for part_type in banks.types:
             self._check_mode(part_type)
@@ -60,8 +60,7 @@ class Station:
 
     def open(self) -> None:
         """Loads every bank's engines now, so that none fails at a changeover."""
-        for part_type in self.banks.types:
-            self.description = self.banks.detector(part_type).description
+        self.description = self.banks.open()
         self._publisher.remember(bank=self.banks.active.name)
 
     def run(self) -> None:
@@ -93,7 +92,9 @@ class Station:
         return answer
 
     def change_bank(self, choice: str | int) -> Future[PartType]:
-        """Parts that are already waiting are judged with the old bank first."""
+        """Parts that are already waiting are judged with the old bank first. A mixed line only reads it anew."""
+        if self.banks.mixed:
+            return self.reload_bank(choice)
         part_type = self._reload(choice)
         if part_type.number != self.banks.active.number:
             self.feed.end_triggers("the part type was changed before the part was seen")
@@ -182,16 +183,19 @@ class Station:
         """A PLC sends no trigger until the station is ready, so recovery cannot wait for the next part."""
         self._reopen_s = time.monotonic() + REOPEN_S
         with suppress(Exception):
-            self.banks.detector(self.banks.active)
+            self.banks.open()
             self.health.clear("inspection")
 
     def _record(self, job: Job) -> Record:
         started_s = time.perf_counter()
-        arrived_s, part_type = job.arrived_s or started_s, self.banks.active
-        result = self._judge(job.scan, part_type)
+        arrived_s = job.arrived_s or started_s
+        result, part_type = self._judge(job.scan)
         now = datetime.now(timezone.utc)
         self._last_id = max(self._last_id + 1, int(now.timestamp() * 1000))
         own = {
+            "bank": part_type.name if part_type else "",
+            "bank_id": part_type.bank_id if part_type else "",
+            "part_type": part_type.number if part_type else 0,
             "source": printable(job.source),
             "reason": printable(result.reason),
             "latency_ms": round((time.perf_counter() - arrived_s) * 1000, 2),
@@ -203,23 +207,22 @@ class Station:
             time=now,
             origin=job.origin,
             part=job.part,
-            bank=part_type.name,
-            bank_id=part_type.bank_id,
-            part_type=part_type.number,
             file_time=job.file_time,
         )
 
-    def _judge(self, scan: Scan | ScanError, part_type: PartType) -> Result:
+    def _judge(self, scan: Scan | ScanError) -> tuple[Result, PartType | None]:
         if isinstance(scan, ScanError):
-            return Result(verdict="invalid", reason=str(scan))
-        if refusal := self._gpu_fault or self.health.faults().get("changeover"):
-            return Result(verdict="invalid", reason=str(refusal))
-        try:
-            result = self.banks.detector(part_type).inspect(scan, maps=self.wants_maps())
-        except Exception as error:
-            return Result(verdict="invalid", reason=self._fail(error))
-        self.health.clear("inspection")
-        return result
+            reason = str(scan)
+        elif refusal := self._gpu_fault or self.health.faults().get("changeover"):
+            reason = str(refusal)
+        else:
+            try:
+                judged = self.banks.inspect(scan, self.wants_maps())
+                self.health.clear("inspection")
+                return judged
+            except Exception as error:
+                reason = self._fail(error)
+        return Result(verdict="invalid", reason=reason), self.banks.chosen
 
     def _fail(self, error: Exception) -> str:
         """A device that has failed once is not trusted again. The CPU's is reopened, but CUDA needs a new process."""

@@ -40,12 +40,13 @@ def serve_in_terminal(settings: StationSettings, as_json: bool) -> None:
                 if as_json:
                     lines.write(erase + judged.json)
                 elif not judged.idle:
-                    lines.write(erase + _result_line(judged.record, to_terminal and not console.no_color))
+                    lines.write(
+                        erase + _result_line(judged.record, to_terminal and not console.no_color, settings.mixed)
+                    )
 
             station.listeners.append(show)
-            what = (
-                f"{station.banks.active.name} on {station.description}; {_MODES[station.mode]} from {settings.source}"
-            )
+            types = f"{len(station.banks.types)} mixed types" if settings.mixed else station.banks.active.name
+            what = f"{types} on {station.description}; {_MODES[station.mode]} from {settings.source}"
             console.print(Text(f"{_plain(what)}\nLive page: {service.url}"))
             # A full collection would walk every imported object, and hold up the frame that it falls in.
             gc.collect()
@@ -111,12 +112,13 @@ def _counts(service: Service) -> Text:
     return Text(", ").join(parts + ([Text(f"{dropped} frames dropped")] if dropped else []))
 
 
-def _result_line(record: Record, coloured: bool) -> str:
+def _result_line(record: Record, coloured: bool, names_type: bool) -> str:
     verdict = f"{record.verdict:<7}"
     verdict = f"\x1b[{_ANSI_COLOURS[record.verdict]}m{verdict}\x1b[0m" if coloured else verdict
     name = f"part {record.part}" if record.origin in ("part", "trigger", "plc") else record.source
     score = "" if record.score is None else f"{record.score:.2f}"
     reason = record.reason.removeprefix(f"{name}: ")
+    name += f"  {record.bank or '?'}" * names_type
     return f"{verdict} {score:>6}  {_plain(f'{name}  {reason}')}".rstrip()
 
 

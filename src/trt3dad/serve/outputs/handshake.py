@@ -74,7 +74,7 @@ class Handshake:
                     self._station.health.clear("modbus")
             if bank_number != self._asked_bank:
                 self._asked_bank = bank_number
-                if bank_number:
+                if bank_number and not self._station.banks.mixed:
                     self._change = self._changer.submit(self._change_bank, bank_number)
             if Control.TRIGGER in rising:
                 self._trigger(trigger_id)
@@ -111,7 +111,8 @@ class Handshake:
                 Status.WARNING: health.status == "degraded",
             }
             status = sum(bit for bit, is_set in bits.items() if is_set)
-            registers = [status, int(health.beat_s * 2) & 0xFFFF, self._station.banks.active.number, len(self._held)]
+            chosen = self._station.banks.chosen
+            registers = [status, int(health.beat_s * 2) & 0xFFFF, chosen.number if chosen else 0, len(self._held)]
         if shown is None:
             return registers + NO_RESULT
         return registers + (invalid_registers(shown) if isinstance(shown, int) else result_registers(shown))
@@ -127,7 +128,8 @@ class Handshake:
         if not self._held or Control.ACKNOWLEDGE in self._control:
             return None
         station, first = self._station, self._held[0]
-        other_type = isinstance(first, Record) and first.part_type != station.banks.active.number
+        chosen = station.banks.chosen
+        other_type = chosen and isinstance(first, Record) and first.part_type != chosen.number
         if other_type or self._changing or not station.health.can_judge:
             self._held[0] = _without_pass(first)
         return self._held[0]

@@ -73,7 +73,7 @@ def page_routes(settings: StationSettings, station: Station, board: Board, tally
             mode=station.mode,
             device=station.description,
             banks={part_type.name: part_type.bank_id for part_type in station.banks.types},
-            mixed=getattr(station.banks, "mixed", False),
+            mixed=station.banks.mixed,
             has_history=settings.history.enabled,
             may_teach=teacher.allowed,
             proposal=(proposal.id, proposal.state) if proposal else None,

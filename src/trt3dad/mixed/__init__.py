@@ -1,0 +1,1 @@
+"""Several part types on one belt."""

@@ -2,12 +2,13 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 
 import pytest
 
-from tests.serve.harness import PATIENCE_S, running, serving, upload
+from tests.serve.harness import PATIENCE_S, running, serving, until, upload
 from trt3dad.errors import DeviceError
 from trt3dad.io.scans import encode_scan
 
@@ -55,6 +56,27 @@ def test_a_closed_pipe_is_no_reject(bank, frames, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         process.stdout.close()
         assert process.wait(PATIENCE_S) == 2
+
+
+def test_verdicts_that_are_lost_at_a_stop_are_reported(bank, frames, tmp_path):
+    with serving(bank, "--history", tmp_path) as served:
+        limits = resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+        ids = [upload(served.http, frames.good).json()["id"] for _ in range(2)]
+        served.process.terminate()
+        assert served.process.wait(PATIENCE_S) == 2
+        assert "lost 2 verdicts that the history could not store" in served.process.stderr.read()
+        assert [served.read()["id"] for _ in ids] == ids
+
+
+def test_lines_that_nobody_read_are_reported(bank, tmp_path):
+    for number in range(900):
+        (tmp_path / f"{number:03}.npy").touch()
+    with serving(bank, "--source", tmp_path, "--no-history") as served:
+        until(lambda: "stdout" in served.health()["faults"])
+        served.process.terminate()
+        assert served.process.wait(PATIENCE_S) == 2
+        assert "lines that standard output never took" in served.process.stderr.read()
 
 
 def test_a_gpu_fault_is_reported_and_ends_the_process(bank, frames):

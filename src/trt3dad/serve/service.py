@@ -1,7 +1,7 @@
 """A station with everything around it: source, history, HTTP, MQTT and Modbus."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from trt3dad.io.scans import printable
 from trt3dad.serve.banks import Banks
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder, claiming_history
+from trt3dad.serve.losses import reporting_losses
 from trt3dad.serve.memory import Sweeper
 from trt3dad.serve.pictures import PartPictures
 from trt3dad.serve.publisher import Publisher
@@ -38,8 +39,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
     """Call `service.station.run()` inside, on the same thread. A `source` replaces the one that the settings name."""
     if source is None and settings.source == "http" and settings.mode in ("part", "trigger"):
         raise Trt3dadError(f"{settings.mode} mode needs a source; name the camera with --source")
-    losses: dict[str, Callable[[], int]] = {}
-    with ExitStack() as stack:
+    with reporting_losses() as losses, ExitStack() as stack:
         http = HttpServer(settings.http)
         stack.callback(http.close)
         settings = stack.enter_context(claiming_history(settings))
@@ -89,15 +89,15 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         station.listeners.append(pictures.publish)
         http.start(build_app(settings, station, camera, tally, streams, teacher, pictures))
         yield Service(station, tally, http.url)
-    if lost := [f"{count} {what}" for what, counted in losses.items() if (count := counted())]:
-        raise Trt3dadError(f"the station has stopped, and lost {' and '.join(lost)}")
 
 
 def _is_judged(settings: StationSettings) -> IsJudged:
     """Which of the files that a folder holds at the start are left alone."""
-    if settings.once or settings.mode == "trigger" or not settings.history.enabled:
-        return lambda path, file_time: settings.mode == "trigger" and not settings.once
-    return JudgedFiles(settings.history.folder).holds
+    if settings.mode == "trigger" and not settings.once:  # their triggers are past
+        return lambda path, file_time: True
+    if settings.history.enabled and not settings.once:
+        return JudgedFiles(settings.history.folder).holds
+    return lambda path, file_time: False
 
 
 class StopSignals:

@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from trt3dad.serve.health import Health
+from trt3dad.serve.losses import reporting_losses
 from trt3dad.serve.outputs.lines import LineWriter
 from trt3dad.serve.records import Judged, Record
 from trt3dad.serve.service import Service, StopSignals, open_service
@@ -30,33 +31,32 @@ def serve_in_terminal(settings: StationSettings, as_json: bool) -> None:
     erase = "\r\x1b[2K" if to_terminal and console.is_terminal else ""
     # The inspection thread takes the interpreter back after every kernel; by default it could wait 5 ms each time.
     sys.setswitchinterval(0.0005)
-    with StopSignals() as signals:
-        with open_service(settings) as service:
-            station = service.station
-            signals.attach(station)
-            lines = LineWriter(sys.stdout.fileno(), station.health, station.stop)
+    with StopSignals() as signals, reporting_losses() as losses, open_service(settings) as service:
+        station = service.station
+        signals.attach(station)
+        lines = LineWriter(sys.stdout.fileno(), station.health, station.stop)
+        losses["lines that standard output never took"] = lambda: lines.finish(
+            give_up=lambda: signals.received or "inspection" in station.health.faults()
+        )
+        coloured = to_terminal and not console.no_color
 
-            def show(judged: Judged) -> None:
-                if as_json:
-                    lines.write(erase + judged.json)
-                elif not judged.idle:
-                    lines.write(
-                        erase + _result_line(judged.record, to_terminal and not console.no_color, settings.mixed)
-                    )
+        def show(judged: Judged) -> None:
+            if as_json:
+                lines.write(erase + judged.json)
+            elif not judged.idle:
+                lines.write(erase + _result_line(judged.record, coloured, settings.mixed))
 
-            station.listeners.append(show)
-            types = f"{len(station.banks.types)} mixed types" if settings.mixed else station.banks.active.name
-            what = f"{types} on {station.description}; {_MODES[station.mode]} from {settings.source}"
-            console.print(Text(f"{_plain(what)}\nLive page: {service.url}"))
-            # A full collection would walk every imported object, and hold up the frame that it falls in.
-            gc.collect()
-            gc.freeze()
-            if station.banks.device == "cuda":
-                threading.Thread(target=_end_if_hung, args=[station.health], name="watchdog", daemon=True).start()
-            with live_status(service, console):
-                station.run()
-        while not lines.finish(1.0) and not signals.received:
-            pass
+        station.listeners.append(show)
+        types = f"{len(station.banks.types)} mixed types" if settings.mixed else station.banks.active.name
+        what = f"{types} on {station.description}; {_MODES[station.mode]} from {settings.source}"
+        console.print(Text(f"{_plain(what)}\nLive page: {service.url}"))
+        # A full collection would walk every imported object, and hold up the frame that it falls in.
+        gc.collect()
+        gc.freeze()
+        if station.banks.device == "cuda":
+            threading.Thread(target=_end_if_hung, args=[station.health], name="watchdog", daemon=True).start()
+        with live_status(service, console):
+            station.run()
     console.print(Text.assemble("Stopped: ", _counts(service)))
 
 

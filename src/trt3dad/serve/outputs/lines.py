@@ -28,11 +28,13 @@ class LineWriter:
         else:
             self._health.dropped["stdout"] += 1
 
-    def finish(self, timeout_s: float) -> bool:
-        """Whether every line is out."""
+    def finish(self, give_up: Callable[[], bool]) -> int:
+        """Waits for the reader, and says how many lines it never got. One that closed the pipe wanted no more."""
         self._lines.put(None)
-        self._thread.join(timeout_s)
-        return not self._thread.is_alive()
+        self._thread.join(1.0)
+        while self._thread.is_alive() and not give_up():
+            self._thread.join(1.0)
+        return self._lines.qsize() * self._thread.is_alive() + self._health.dropped["stdout"]
 
     def _run(self) -> None:
         while (line := self._lines.get()) is not None:

@@ -115,6 +115,12 @@ def _doubts(preparer: Preparer, study: Study, limits: Measures, report: Report) 
         )
     if len(study.references) == 2 and study.shapes and study.shapes[0].template.noise.places.max() > 10:
         doubts.append("the two good scans differ, which loosens the limits; add a third to tell if one is a bad part")
+    spacing_mm, hole_mm = preparer.sensor.spacing_mm, report.smallest_mm.get("hole", 0.0)
+    if preparer.sensor.single_view and (hole_mm is None or hole_mm > 13 * spacing_mm):
+        doubts.append(
+            f"holes and pins of {rounded(hole_mm or 20 * spacing_mm)} mm can pass: the good scans disagree; "
+            "look for bad parts and clutter among them, or scan with less noise"
+        )
     if depth_mm is not None and study.shapes:
         noisy = np.mean(SIGMAS * study.shapes[0].sigmas_mm > depth_mm)
         if (report.smallest_dent_mm or np.inf) > depth_mm:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trt3dad.calib.tuning import RESOLUTIONS, SIGMAS, UNSURE_PARTS
+from trt3dad.calib.tuning import RESOLUTIONS, SIGMAS
 from trt3dad.runtime.finding import OF_THE_SCAN, MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
 from trt3dad.runtime.identity.limit import identity_limit
@@ -21,7 +21,7 @@ def limit(values: Sequence[float], resolution: float, parts: int, sensitivity: f
     The resolution is the spread that the measurement has by itself, which a few values can fail to show.
     """
     spread = math.hypot(float(np.std(values, ddof=len(values) > 1)), resolution)
-    return abs(float(np.mean(values))) + SIGMAS * (1 + UNSURE_PARTS / (parts + 1)) * spread / sensitivity
+    return abs(float(np.mean(values))) + SIGMAS * (1 + 1 / parts) * (1 + 2 / parts) * spread / sensitivity
 
 
 def set_limits(

@@ -67,7 +67,8 @@ def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:
     for variation in [Variation(sensor.noise_mm, FLEX * sensor.size_mm), loose][: 1 if agreed else 2]:
         (first,) = _groups(preparer, references, variation, most=1)
         closer = first.between_mm < _CLOSER * rigid[0].between_mm or len(first.layers) > len(rigid[0].layers)
-        if closer and len(first.layers) >= _MOST * count:
+        bent = max(layer.bow_mm for layer in first.layers) > FLEX / 2 * sensor.size_mm
+        if (closer or bent) and len(first.layers) >= _MOST * count:
             # From the part in the middle of the others, each has the least way to bend.
             forms = np.array([layer.coefficients for layer in first.layers])
             middle = first.layers[np.square(forms - forms.mean(axis=0)).sum(axis=(1, 2)).argmin()].reference
@@ -91,26 +92,32 @@ def _groups(
 
 def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_points: int) -> None:
     """Scans that overlap most join first, so that a ring of views closes step by step."""
+    sensor = preparer.sensor
     while waiting:
         target, offers, group.lookalikes = group.target(preparer, group.draft(preparer, group.layers)), [], []
         for reference in waiting:
             alignment = align(part := preparer.part(reference), [target])
             if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
                 continue
+            if (
+                alignment.noise_mm > max(LOOSE / 3 * sensor.size_mm, 3 * sensor.noise_mm)
+                or alignment.form.bow_mm > 4 * FLEX * sensor.size_mm
+            ):
+                continue  # enough deformation makes any shape fit any other
             if _contradiction(part, alignment) < CONTRADICTS:
                 offers.append((alignment, Layer.aligned(reference, part, alignment, most_points)))
             elif alignment.overlap > CONVINCING:
                 group.lookalikes.append(reference)
         if not offers:
             break
-        if preparer.sensor.single_view:  # a contradicted pose may be a wrong one, which a fuller draft will show
+        if sensor.single_view:  # a contradicted pose may be a wrong one, which a fuller draft will show
             offers = [offer for offer in offers if offer[0].fit >= UNCONTRADICTED] or offers
             offers = [
                 offer for offer in offers if offer[0].overlap >= JOINS * max(other.overlap for other, _ in offers)
             ]
         group.layers += [layer for _, layer in offers]
         waiting[:] = [each for each in waiting if not any(each is layer.reference for _, layer in offers)]
-    if preparer.sensor.single_view and len(group.layers) > 2:
+    if sensor.single_view and len(group.layers) > 2:
         _relax(preparer, group, most_points)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.study import Study, by_name
+from trt3dad.calib.tuning import PLAINLY_BAD
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.finding import OF_THE_SCAN, SIGNED
@@ -29,14 +30,16 @@ def odd_references(study: Study, sensor: SensorModel, settings: Settings) -> dic
         for name, values in by_name(measures).items():
             if name in (*OF_THE_SCAN, "misfit") or len(values) < count:
                 continue
+            # Sizes scatter evenly, without the long tail that a good scan's worst place has.
+            plain = PLAINLY_BAD if name in (*SIGNED, "bow_mm") else 1
             found = np.subtract(values, np.median(values) if name in SIGNED else 0)
             order = np.argsort(np.abs(found), kind="stable")
             for kept in range(count - count // 3, count):
                 most = set_limits(
                     checks | {name: found[order[:kept]].tolist()}, kept, sensor, settings, study.identity
                 )[name]
-                for row in order[kept:]:
-                    odd[row] = max(odd[row], abs(found[order[kept]]) / most)
+                for row in order[kept:] if abs(found[order[kept]]) > most else ():
+                    odd[row] = max(odd[row], abs(found[order[kept]]) / most * plain)
     return {int(row): score for row, score in sorted(odd.items()) if score > 1}
 
 

@@ -17,6 +17,7 @@ from trt3dad.calib.references import Preparer, halves
 from trt3dad.calib.surfels import build_surface
 from trt3dad.calib.tuning import CLEAR_SIGMAS, RESOLUTIONS, TEMPLATE_POINTS, UNSURE_EDGES
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.camera import Camera, OrthographicCamera
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
@@ -24,7 +25,7 @@ from trt3dad.runtime.registration.free_space import FreeSpace, Sight
 from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.registration.tuning import SIGMAS, UNCONTRADICTED
 from trt3dad.runtime.shape.deviation import Deviations, Noise
-from trt3dad.runtime.shape.dimensions import form_measures, height_mm
+from trt3dad.runtime.shape.dimensions import T_scan_template, common_level, form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.template import NoiseModel, Template, Zone
 
@@ -55,6 +56,7 @@ class _Trial(NamedTuple):
     presences: list[Measures]
     """For each window."""
     height_mm: float | None
+    T_scan_template: Array
 
 
 def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) -> TaughtShape:
@@ -98,7 +100,11 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         else:
             presences = [by_sight(part, alignment, deviations, air, zones) for air in model[1]]
         return _Trial(
-            alignment, deviations, [each.measures(alignment) for each in presences], height_mm(part, alignment)
+            alignment,
+            deviations,
+            [each.measures(alignment) for each in presences],
+            height_mm(part, alignment),
+            T_scan_template(part, alignment),
         )
 
     trials = held_out(built.layers, fit, measure)
@@ -113,12 +119,18 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     bare_scores = [_score(trial.deviations, placeless) for trial in trials]
     coefficients = np.array([trial.alignment.coefficients for trial in trials])
     heights_mm = np.array([trial.height_mm or 0.0 for trial in trials])
+    level = None
+    if sensor.floor is None and isinstance(camera := layers[0].reference.camera, Camera | OrthographicCamera):
+        eye = np.array([0, 0, 0, 1] if isinstance(camera, Camera) else [0, 0, camera.sensor_side, 0])
+        level = common_level(np.array([trial.T_scan_template for trial in trials]), eye)
 
     def measures_of(row: int, score: float, window: int, usual: Callable[..., Array]) -> Measures:
         trial = trials[row]
         found: Measures = {"deviation": score, **trial.presences[window]}
         if trial.height_mm is not None:
             found["height_mm"] = trial.height_mm - float(usual(np.delete(heights_mm, row)))
+        if level is not None:
+            found["level_mm"] = float(level @ trial.T_scan_template[:, 3])
         return found | form_measures(trial.alignment.form.beyond(usual(np.delete(coefficients, row, axis=0), axis=0)))
 
     first = trials[0].deviations
@@ -132,6 +144,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         noise,
         coefficients.mean(axis=0),
         float(heights_mm.mean()),
+        level,
         SIGMAS * group.allowed.noise_mm * loose,
         list(zones),
     )
@@ -152,8 +165,10 @@ def _finest_window(trials: Sequence[_Trial], sights: Sequence[Sight], odd: int) 
     """The one under which a small feature must move least to be caught, leaving out so many of the worst scans."""
 
     def least_shift_px(window: int) -> float:
-        sizes = sorted(trial.presences[window]["material_px"] for trial in trials)[: len(trials) - odd]
-        most_px = limit(sizes, RESOLUTIONS["material_px"].absolute, len(trials))
+        sizes = np.sort([[trial.presences[window][name] for trial in trials] for name in ("material_px", "blind_px")])
+        most_px = sum(
+            limit(each[: len(trials) - odd], RESOLUTIONS["material_px"].absolute, len(trials)) for each in sizes
+        )
         return most_px / _FEATURE_PIXELS + sights[window].radius + sights[window].clear_mm / sights[0].clear_mm
 
     return min(range(len(sights)), key=least_shift_px)

@@ -35,7 +35,10 @@ class Study:
 
 
 def by_name(measures: Sequence[Measures]) -> dict[MeasureName, list[float]]:
-    return {name: [each[name] for each in measures if name in each] for name in measures[0]}
+    return {
+        name: [each[name] for each in measures if name in each]
+        for name in {name: 0 for each in measures for name in each}
+    }
 
 
 def study_references(

@@ -27,12 +27,13 @@ RESOLUTIONS = {
     "thickness_mm": _SIZE,
     "bow_mm": _SIZE,
     "height_mm": Resolution(of_noise=0.3),
+    "level_mm": Resolution(of_noise=1.0, of_size=1e-3),  # with no belt in sight, the camera's drift goes unnoticed
     "misfit": Resolution(absolute=0.02),
     "out_of_view": Resolution(absolute=0.01),
     "unjudged": Resolution(absolute=0.07),
 }
-SIGMAS, UNSURE_PARTS = 4.0, 4.0
-"""A limit lies SIGMAS * (1 + UNSURE_PARTS / (parts + 1)) spreads above the mean."""
+SIGMAS = 4.0
+"""With very many parts, a limit lies so many spreads above their mean."""
 PLAINLY_BAD = 1.4
 """Times the limit that the other good scans would set. A scan beyond it is left out, and one under it is only named."""
 

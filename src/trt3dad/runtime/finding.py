@@ -17,6 +17,7 @@ MeasureName: TypeAlias = Literal[
     "width_mm",
     "thickness_mm",
     "height_mm",  # above the background
+    "level_mm",  # the same where the background gives no data: above the plane that the good parts lay in
     "bow_mm",
     "misfit",
     "blind_px",  # the largest region that should have given data, and gave none
@@ -25,7 +26,7 @@ MeasureName: TypeAlias = Literal[
 ]
 Measures: TypeAlias = dict[MeasureName, float]
 """The bank holds a limit for each one's magnitude, set from the good scans' values."""
-SIGNED: tuple[MeasureName, ...] = ("length_mm", "width_mm", "thickness_mm", "height_mm")
+SIGNED: tuple[MeasureName, ...] = ("length_mm", "width_mm", "thickness_mm", "height_mm", "level_mm")
 """These are differences from the good parts' mean. The others only grow as a part gets worse."""
 OF_THE_SCAN: tuple[MeasureName, ...] = ("blind_px", "out_of_view", "unjudged")
 """These say that too little could be judged, and nothing of the part."""

@@ -100,14 +100,14 @@ def free_space(device: Device, heights: Buffer, projection: Projection, radius: 
     """For each pixel, the height above which the sensor would have seen any surface within `radius` pixels.
 
     Where there is no data, that is the cone of the shadows that the measured pixels could cast.
-    A second image follows, for a radius of 1.
+    A second image follows, for a radius of 0.
     """
     width, shadows = projection.shape[1], heights
     for stride in _SHADOW_STRIDES:
         shadows = dilated(device, shadows, width, stride=stride, drop_mm=stride * projection.pixel_mm / shadow_slope)
-    filled, windows = _filled(device, heights, shadows, width, radius=0), device.empty(2 * len(heights))
-    narrow = dilated(device, filled, width, result=windows[len(heights) :])
-    dilated(device, narrow, width, radius - 1, result=windows[: len(heights)])
+    windows = device.empty(2 * len(heights))
+    filled = _filled(device, heights, shadows, width, radius=0, result=windows[len(heights) :])
+    dilated(device, filled, width, radius, result=windows[: len(heights)])
     return windows
 
 
@@ -134,7 +134,9 @@ def dilated(
     return result
 
 
-def _filled(device: Device, heights: Buffer, fills: Buffer, width: int, radius: int) -> Buffer:
-    result = device.empty(len(heights))
+def _filled(
+    device: Device, heights: Buffer, fills: Buffer, width: int, radius: int, result: Buffer | None = None
+) -> Buffer:
+    result = device.empty(len(heights)) if result is None else result
     device.launch("fill_gaps", len(heights), heights=heights, fills=fills, width=width, radius=radius, filled=result)
     return result

@@ -1,7 +1,7 @@
 // Lines of sight, both ways: what the scan has and the good views saw through, and what they had and it sees through.
 //
 // A sensor moves an edge by a few pixels, so free space comes in two images. A point near an edge of its own material
-// is looked up in the one with the wide window, and any other in the one with the narrow window, which comes second.
+// is looked up in the one with the window, and any other in the one without, which comes second.
 #include "bins.h"
 #include "deformation.h"
 #include "view.h"
@@ -12,7 +12,7 @@ struct DepthMaps {
   const int* layouts;  // each one's first pixel, rows, columns and width, and whether it held the whole part
   const float* heights;
   int count;
-  int radius;  // of the wide window
+  int radius;  // of the window
   float clear_mm;
 };
 
@@ -23,8 +23,11 @@ ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* dist
   for_each_lane(count, [=](Lanes i) {
     Floats distance = distances ? load(distances + i.first, i.live) : floats(INFINITY), sum_mm = floats(0.f);
     Ints bin = bins ? load(bins + i.first, i.live) : ints(0), votes = ints(0);
-    Mask off = !(magnitude(distance) < maps.clear_mm / 8);
-    Mask inland = lesser(bin_of(bin, EDGE_ACROSS), bin_of(bin, EDGE_DOWN)) >= lesser(maps.radius + 2, EDGE_REACH);
+    Ints to_step = lesser(bin_of(bin, EDGE_ACROSS), bin_of(bin, EDGE_DOWN));
+    Mask inland = (to_step >= lesser(maps.radius + 2, EDGE_REACH)) & (bin_of(bin, INCIDENCE) >= BINS / 2);
+    // The discs around a hole reach over much of it, so there a point that fills it can lie on the template.
+    Mask off = !(magnitude(distance) < (inland ? floats(maps.clear_mm / 2) : floats(maps.clear_mm / 8)));
+    off |= inland & (bin_of(bin, BORDER) >= BINS - 2);
     Vecs point = xyz(gather(placed, i.index));
     for (int view = 0; view < maps.count && any_nearby(off); ++view) {
       const int* layout = maps.layouts + 5 * view;
@@ -53,7 +56,7 @@ struct ScanView {
   const float* heights;
   const float* free_space;
   const int* owners;
-  int radius;  // of the wide window
+  int radius;  // of the window
   float clear_mm;
   float squarely;  // the cosine up to which a face must give data
 };

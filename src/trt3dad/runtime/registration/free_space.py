@@ -67,7 +67,7 @@ class FreeSpace:
         """How far each point stands out into what most good views saw through, or 0.
 
         Given their `distances` from the template, the points that lie on it are not looked up. Their `bins`
-        say which lie so far from the scan's edges that the narrow window will do.
+        say which lie so far from the scan's edges that they need no window.
         """
         clearances = self._device.empty(len(placed))
         self._device.launch(

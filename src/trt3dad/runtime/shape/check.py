@@ -14,7 +14,7 @@ from trt3dad.runtime.result import CheckScore
 from trt3dad.runtime.settings import ShapeSettings
 from trt3dad.runtime.shape.defects import Fault, Finder, merged
 from trt3dad.runtime.shape.deviation import Deviations, Noise
-from trt3dad.runtime.shape.dimensions import form_measures, height_mm
+from trt3dad.runtime.shape.dimensions import T_scan_template, form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template
@@ -61,6 +61,8 @@ class ShapeCheck:
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
             measures["height_mm"] = above_mm - template.usual_height_mm
+        if template.level is not None and part.camera is not None:
+            measures["level_mm"] = float(template.level @ T_scan_template(part, alignment)[:, 3])
         ratios = {name: abs(value) / limits[name] for name, value in measures.items()}
 
         faults: list[Fault] = []

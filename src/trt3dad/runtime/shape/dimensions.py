@@ -4,6 +4,7 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.form import Form
@@ -19,6 +20,20 @@ def form_measures(form: Form) -> Measures:
         "thickness_mm": thickness_mm,
         "bow_mm": form.bow_mm,
     }
+
+
+def T_scan_template(part: Part, alignment: Alignment) -> Array:
+    return np.asarray(transform(shift=part.cloud.origin_mm) @ np.linalg.inv(alignment.T_template_part))
+
+
+def common_level(poses: Array, eye: Array) -> Array | None:
+    """The plane of these templates' origins, facing the eye, if they are all turned about its normal, as on a belt."""
+    axes, kept, _ = np.linalg.svd(poses[:, :3, :3].mean(axis=0))
+    if len(poses) < 4 or kept[0] < 0.9999 or kept[1] > 0.95:
+        return None
+    middle_mm = poses[:, :3, 3].mean(axis=0)
+    up = axes[:, 0] * np.sign(axes[:, 0] @ (eye[:3] - eye[3] * middle_mm))
+    return np.append(up, -up @ middle_mm)
 
 
 def height_mm(part: Part, alignment: Alignment) -> float | None:

@@ -44,6 +44,11 @@ class Regions:
             pixels[rows], label_pixels(pixels[rows], width), points_mm[rows, :3], depths_mm[rows], np.ones(len(rows))
         )
 
+    def borne_out_by(self, cells: Array) -> "Regions":
+        """Each region counts for no more than three times the number of these cells in it."""
+        shares = np.bincount(self.labels, np.isin(self.cells, cells)) / np.bincount(self.labels).clip(1)
+        return replace(self, weights=self.weights * np.minimum(3 * shares, 1)[self.labels])
+
     @property
     def largest(self) -> float:
         return float(np.bincount(self.labels, self.weights, minlength=1).max())
@@ -115,28 +120,27 @@ def by_sight(
     found, behind_mm, proud_mm = device.download_all(sightings, behind, proud)
     states, bias_px = found & kinds - 1, part.sensor.edge_bias_px
 
-    def regions(state: str) -> Regions:
-        rows = np.flatnonzero(states == kernel_constant(state))
+    def regions(rows: Array) -> Regions:
         return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones, bias_px)
 
+    through, dark = (np.flatnonzero(states == kernel_constant(state)) for state in ("SEEN_THROUGH", "BLIND"))
+    # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
+    missing = regions(np.r_[through, dark]).borne_out_by(found[through] // kinds) if len(through) else _NONE
     extra, rows = _NONE, np.flatnonzero(proud_mm)
     if len(rows):
         bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
         rows = rows[pixels[rows] >= 0]
-        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
         # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
-        inside = (bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0)
-        shares = np.bincount(extra.labels, np.isin(extra.cells, pixels[rows[inside]])) / np.bincount(extra.labels).clip(
-            1
-        )
-        extra = replace(extra, weights=extra.weights * np.minimum(3 * shares, 1)[extra.labels])
+        inside = rows[(bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0)]
+        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
+        extra = extra.borne_out_by(pixels[inside])
     masked, out_of_view, blind = (
         int(np.count_nonzero(states == kernel_constant(state))) for state in ("MASKED", "OUT_OF_VIEW", "BLIND")
     )
     expected = max(int(np.count_nonzero(states)), 1)
     coverage = 1 - (masked + out_of_view + blind) / expected
     return Presence(
-        regions("SEEN_THROUGH"), coverage, extra, regions("BLIND"), out_of_view / expected, masked / expected
+        missing, coverage, extra, regions(dark) if len(dark) else _NONE, out_of_view / expected, masked / expected
     )
 
 

@@ -12,6 +12,7 @@ _TOO = {
     "width_mm": ("narrow", "wide"),
     "thickness_mm": ("thin", "thick"),
     "height_mm": ("low", "high"),
+    "level_mm": ("low", "high"),
 }
 
 

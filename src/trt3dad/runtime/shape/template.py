@@ -86,6 +86,8 @@ class Template:
     usual_coefficients: Array
     """The good parts' mean deformation, from which size and bow are measured."""
     usual_height_mm: float
+    level: Array | None
+    """Where no background is taught: the plane in the camera's frame that the good parts' origins lay in, if any."""
     least_depth_mm: float
     """What good parts that are joined only loosely, as cartons are, may differ by anywhere. 0 for all others."""
     zones: list[Zone] = field(default_factory=list)

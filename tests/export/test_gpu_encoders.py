@@ -129,6 +129,15 @@ def test_fp32_takes_over_from_a_wrong_fp16_plan_without_torch(trt, tiny, monkeyp
     assert open_encoder(HostGpu(), tiny, "small").description == "TensorRT 10.3.0 (small tower, FP32)"
 
 
+def test_a_batch_size_is_checked_before_its_first_use(trt, tiny):
+    export_engines(tiny)
+    trt.spoil = lambda embeddings: -embeddings if len(embeddings) == 20 else embeddings
+    encoder = open_encoder(gpu := HostGpu(), tiny, "small")
+    assert encoder.encode(gpu.upload(np.ones((5, 96, 96)))).shape[0] == 5
+    with pytest.raises(EngineError, match="does not reproduce"):
+        encoder.encode(gpu.upload(np.ones((20, 96, 96))))
+
+
 def test_a_tensorrt_for_a_newer_driver_is_explained_and_onnxruntime_is_tried(trt, tiny):
     trt.Builder.side_effect = TypeError("pybind11::init(): factory function returned nullptr")
     steps = []

@@ -8,18 +8,23 @@ from typing import get_args
 import numpy as np
 
 from trt3dad.bench.lockstep import LockstepDevice
+from trt3dad.calib.body import no_body
 from trt3dad.calib.calibrate import calibrate
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import CpuDevice, Device
 from trt3dad.runtime.devices.signatures import signatures
-from trt3dad.runtime.geometry.grid import upload_points
+from trt3dad.runtime.geometry.grid import Grid, upload_points
 from trt3dad.runtime.identity.projection import RASTERS, project
 from trt3dad.runtime.identity.settings import TowerName
 from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
+from trt3dad.runtime.measure.features import Feature
+from trt3dad.runtime.measure.gauge import Gauge, Specimen
+from trt3dad.runtime.projection import Projection
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import DepthFrame, Scan
 from trt3dad.runtime.settings import PresetName, Settings
+from trt3dad.runtime.view import RangeImage, draw_heights
 from trt3dad.sim.parts import build_part
 from trt3dad.sim.samples import Conditions, Sampler
 
@@ -82,6 +87,7 @@ def compare_with_cpu(engines: Path, points: int = 2000, towers: Collection[Tower
             inspections += zip(trial.results(Detector(bank, engines, cpu)), found, strict=True)
         for tower in RASTERS.keys() - towers:  # without weights, the projection can still be compared
             project_part(gpu, points, tower)
+        _gauge_pin(gpu)
         kernels = gpu.agreement
         faults = [f"{kernel} matches in only {kernels[kernel]:.1%} of its outputs" for kernel in gpu.disagreeing]
     faults += [f"{kernel} was not exercised" for kernel in signatures() if kernel not in kernels]
@@ -93,6 +99,18 @@ def project_part(device: Device, points: int, tower: TowerName) -> None:
     cloud = upload_points(device, build_part("bracket").sample(points, np.random.default_rng(0))[0])
     with device.stage("projection"):
         project(device, cloud, VIEW_ROTATIONS[10], RASTERS[tower], 224, gamma=0.2)
+
+
+def _gauge_pin(device: Device) -> None:
+    """The trials' scans are too coarse to show a feature, so one pin is measured on its own."""
+    x, y = np.mgrid[-20:20, -20:20].reshape(2, -1) + np.random.default_rng(0).uniform(0.4, 0.6, (2, 1600))
+    points_mm = np.column_stack([x, y, np.where(np.hypot(x - 0.7, y) < 9, 5 + y / 50, x / 100)])
+    pin = Feature("pin", 0, 0, length_mm=18, width_mm=18, top_mm=5, foot_mm=0, crown_mm=(0, 6, 5), form_mm=1)
+    grid, above = Grid.of(device, points_mm, 16), Projection(np.eye(4), np.array([0.0, 0, 1, 0]), 1.0)
+    above = above.cropped(np.array([-20, -20]), (40, 40), floor_mm=-10)
+    view = RangeImage.draw(device, above, grid.points, draw_heights(device, above, None), step_mm=1.5)
+    for surface in (grid, view):
+        Gauge(device, [pin], no_body(), pixel_mm=1.0)(Specimen(surface, np.eye(4)))
 
 
 def differences(inspections: Sequence[tuple[Result, Result]]) -> list[str]:

@@ -72,7 +72,7 @@ class Layer:
         if viewpoint is None or not part.sensor.single_view:
             return cls(reference, T, viewpoint, points_mm, none, none, None)
         view = part.view(viewpoint)
-        edges_mm, outwards = device.download_all(*view.edges)
+        edges_mm, outwards = view.edges
         backdrop_mm = with_w(reference.backdrop_mm + (reference.origin_mm - part.cloud.origin_mm), 0)
         projection, everything = view.projection.moved(T), device.upload(place(device.download(view.points)))
         backdrop = draw_heights(device, projection, device.upload(place(backdrop_mm)))

@@ -10,7 +10,7 @@ from trt3dad.runtime.encoders.base import WrongEngineError
 from trt3dad.runtime.encoders.trt import TensorRtEncoder, open_plan, plan_path, shared_logger, started
 from trt3dad.runtime.engines import INPUT, Graph, Tower
 from trt3dad.runtime.files import replacing
-from trt3dad.runtime.identity.settings import PAPER_IDENTITY, IdentitySettings
+from trt3dad.runtime.identity.settings import usual_views
 from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
 
 _WORKSPACE_BYTES = 1 << 30  # a Jetson's GPU shares its memory with everything else
@@ -27,9 +27,8 @@ def build_plan(trt: Any, tower: Tower, graph: Graph, timings: bytes = b"") -> tu
         raise EngineError(f"TensorRT {trt.__version__} cannot read {onnx_path} ({causes}); choose another backbone")
 
     size = tower.entry.image_size
-    usual_views = (PAPER_IDENTITY if tower.name == "paper" else IdentitySettings()).views
     profile = builder.create_optimization_profile()
-    profile.set_shape(INPUT, (1, size, size), (usual_views, size, size), (max(VIEW_ROTATIONS), size, size))
+    profile.set_shape(INPUT, (1, size, size), (usual_views(tower.name), size, size), (max(VIEW_ROTATIONS), size, size))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
@@ -57,7 +56,7 @@ def install_plan(trt: Any, tower: Tower, gpu: CudaDevice, report: Callable[[str]
 
 def has_plan(tower: Tower, gpu: CudaDevice) -> bool:
     try:
-        open_plan(gpu, tower).checked().close()
+        open_plan(gpu, tower).checked(VIEW_ROTATIONS).close()
     except EngineError:
         return False
     return True
@@ -68,7 +67,7 @@ def _install(trt: Any, tower: Tower, graph: Graph, gpu: CudaDevice) -> None:
     path = plan_path(tower, graph, gpu, trt)
     timings_path = path.with_name("timing.cache")
     plan, timings = build_plan(trt, tower, graph, timings_path.read_bytes() if timings_path.exists() else b"")
-    TensorRtEncoder(gpu, tower, graph, trt, plan).checked().close()
+    TensorRtEncoder(gpu, tower, graph, trt, plan).checked(VIEW_ROTATIONS).close()
     _write(path, plan)
     _write(timings_path, timings)
     for stale in set(path.parent.glob(f"{tower.name}-*.plan")) - {path}:

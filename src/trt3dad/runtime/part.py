@@ -45,6 +45,7 @@ class Part:
     picture: tuple[int, int] | None = None
     """The rows and columns of the image that it came in."""
     _facing: dict[bytes, Array] = field(default_factory=dict, init=False)
+    _telling: dict[bytes, Array] = field(default_factory=dict, init=False)
     _views: dict[bytes, RangeImage] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -132,16 +133,14 @@ class Part:
 
     def telling_sample_mm(self, viewpoint: Viewpoint) -> Array:
         """The same, with the points of rare normals first: on a flat part they alone hold the pose."""
-        rows = self.facing_rows(viewpoint)
-        normals = np.take(self.survey.planes(_NORMAL_POINTS)[0], rows, axis=0)[:, :3]
-        kinds = (np.rint(3 * normals * np.sign(normals @ viewpoint.eye[:3].astype(np.float32))[:, None]) + 3).astype(
-            int
-        ) @ (1, 7, 49)
-        return np.take(
-            self.sample_mm,
-            rows[np.argsort(np.arange(len(rows)) * np.sqrt(np.bincount(kinds))[kinds], kind="stable")],
-            axis=0,
-        )
+        if (key := viewpoint.eye.tobytes()) not in self._telling:
+            rows = self.facing_rows(viewpoint)
+            normals = np.take(self.survey.planes(_NORMAL_POINTS)[0], rows, axis=0)[:, :3].T.copy()
+            normals *= 3 * np.sign(viewpoint.eye[:3].astype(np.float32) @ normals)
+            kinds = (np.array([1, 7, 49], np.float32) @ (np.rint(normals) + 3)).astype(int)
+            order = np.argsort(np.arange(len(rows)) * np.sqrt(np.bincount(kinds))[kinds], kind="stable")
+            self._telling[key] = np.take(self.sample_mm, rows[order], axis=0)
+        return self._telling[key]
 
     @cached_property
     def T_part_principal(self) -> Array:

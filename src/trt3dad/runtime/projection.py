@@ -60,9 +60,9 @@ class Projection:
 
     def project(self, points_mm: Array) -> Array:
         """Each point's (column, row, height in mm)."""
-        seen = points_mm[:, :3] @ self.matrix[:, :3].T + self.matrix[:, 3]
-        seen[:, :2] /= np.maximum(seen[:, 3:], 1e-3)
-        return np.asarray(seen[:, :3])
+        seen = self.matrix[:, :3] @ points_mm[:, :3].T + self.matrix[:, 3:]
+        seen[:2] /= np.maximum(seen[3], 1e-3)
+        return np.asarray(seen[:3].T)
 
     def unproject(self, pixels: Array, heights_mm: Array) -> Array:
         """The points at these heights on the rays through the middles of these flat pixel numbers."""

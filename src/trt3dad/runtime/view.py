@@ -11,15 +11,17 @@ from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.geometry.compact import new_flags, prefix_sum
 from trt3dad.runtime.projection import Projection
 
+BACKDROP_SAMPLE = 256
+_USUAL_EDGES = 4096  # points that are fetched before their number is known
 _SHADOW_STRIDES = (1, 2, 4, 8, 16, 32)
 
 
 class Edges(NamedTuple):
-    """Occluding edges: the near side of each step in depth."""
+    """Occluding edges, in random order: the near side of each step in depth."""
 
-    points: Buffer
+    points_mm: Array
     """(x, y, z, random key), on the step itself."""
-    outwards: Buffer
+    outwards: Array
     """Unit vectors away from the material, square to the line of sight."""
 
 
@@ -78,13 +80,22 @@ class RangeImage:
             "step_mm": self.step_mm,
         }
         device.launch("flag_edges", count, owners=self.owners, flags=flags, **image)
-        slots = prefix_sum(device, flags)
-        found = int(device.download(slots[-1:])[0])
-        edges = Edges(device.empty((found, 4)), device.empty((found, 4)))
-        device.launch(
-            "trace_edges", count, points=self.points, slots=slots, edges=edges.points, outwards=edges.outwards, **image
-        )
-        return edges
+        slots, points, outwards = prefix_sum(device, flags), device.empty((count, 4)), device.empty((count, 4))
+        device.launch("trace_edges", count, points=self.points, slots=slots, edges=points, outwards=outwards, **image)
+        (found,), *edges = device.download_all(slots[-1:], points[:_USUAL_EDGES], outwards[:_USUAL_EDGES])
+        if found > _USUAL_EDGES:
+            edges = device.download_all(points[: int(found)], outwards[: int(found)])
+        order = np.argsort(edges[0][:found, 3])
+        return Edges(*(np.take(rows, order, axis=0) for rows in edges))
+
+    @cached_property
+    def backdrop_mm(self) -> Array:
+        """Up to `BACKDROP_SAMPLE` points of what the sensor measured beside the part."""
+        measured, owners = self.device.download_all(self.measured, self.owners)
+        pixels = np.arange(0, len(measured), len(measured) // (8 * BACKDROP_SAMPLE) | 1)
+        pixels = pixels[(measured[pixels] > 0) & (owners[pixels] == 0)]
+        pixels = pixels[:: len(pixels) // BACKDROP_SAMPLE + 1]
+        return self.projection.unproject(pixels, measured[pixels])
 
 
 def draw_heights(device: Device, projection: Projection, points: Buffer | None) -> Buffer:

@@ -91,7 +91,7 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "dilate_heights": lambda a: (a.count, 4 * a.radius + 2, 2 * _WORD),
     "fill_gaps": lambda a: (a.count, 4 * a.radius + 2, 3 * _WORD),
     "flag_edges": lambda a: (a.count, 6, 4 * _WORD),
-    "trace_edges": lambda a: (1, a.count + 200 * len(a.edges), _WORD * a.count + 3 * a.edges.nbytes),
+    "trace_edges": lambda a: (int(CpuDevice.view(a.slots)[-1]), 200, 3 * _POINT),
     "measure_clearances": lambda a: (a.count, (_TRANSFORM + 16) * a.maps.count, _POINT + _WORD * (a.maps.count + 2)),
     "sight_surfels": lambda a: (a.count, 2 * _POLYNOMIAL + _TRANSFORM + 50, 2 * _POINT + 6 * _WORD),
     # The deviation map

@@ -1,6 +1,7 @@
 """What every encoder does, whichever library runs it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from trt3dad.errors import EngineError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Precision, Tower
-from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
+from trt3dad.runtime.identity.settings import usual_views
 
 LEAST_COSINE: dict[Precision, float] = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.98}
 
@@ -24,6 +25,7 @@ class Encoder(ABC):
         self.device = device
         self.tower = tower
         self.graph = graph
+        self._checked: set[int] = set()
         self.fingerprint = tower.entry.fingerprint
         self.backbone = tower.entry.backbone
         self.image_size = tower.entry.image_size
@@ -47,28 +49,34 @@ class Encoder(ABC):
         """From (views, size, size) float32 on the device to (views, width) unit vectors on the host."""
         if images.shape[1:] != (self.image_size, self.image_size) or images.dtype != np.float32:
             raise ValueError(f"the tower takes float32 images of {self.image_size} pixels a side, not {images!r}")
+        if self.device.kind == "cuda" and len(images) not in self._checked:
+            self.check([len(images)])
+        return self._embed(images)
+
+    def _embed(self, images: Buffer) -> Array:
         embeddings = self.device.download(self._run(images))
         if not np.isfinite(embeddings).all():
             raise self._wrong("gave embeddings that are not finite")
         return embeddings
 
-    def check(self) -> float:
-        """The worst cosine with the stored embeddings. GPU engines have been wrong at single batch sizes: try all."""
+    def check(self, batch_sizes: Collection[int] = ()) -> float:
+        """The worst cosine with the stored embeddings. GPU engines have been wrong at one batch size only."""
         probes = load_file(self.tower.verified(self.tower.entry.probes))
         images, expected = probes[INPUT], probes[OUTPUT]
-        sizes = VIEW_ROTATIONS if self.device.kind == "cuda" else [min(VIEW_ROTATIONS)]
+        sizes = batch_sizes or [usual_views(self.tower.name) if self.device.kind == "cuda" else 4]
         batches = [np.arange(size) % len(images) for size in sizes]
-        cosine = min(worst_cosine(self.encode(self.device.upload(images[rows])), expected[rows]) for rows in batches)
+        cosine = min(worst_cosine(self._embed(self.device.upload(images[rows])), expected[rows]) for rows in batches)
         # A GPU multiplies FP32 matrices as TF32, which has FP16's mantissa.
         least = LEAST_COSINE[self.graph.precision if self.device.kind == "cpu" else "fp16"]
         if not cosine >= least:
             raise self._wrong(f"does not reproduce the reference embeddings (cosine {cosine:.5f}, under {least})")
+        self._checked.update(sizes)
         return cosine
 
-    def checked(self) -> "Encoder":
+    def checked(self, batch_sizes: Collection[int] = ()) -> "Encoder":
         """Itself; or it is closed, and the check's error raised."""
         try:
-            self.check()
+            self.check(batch_sizes)
         except BaseException:
             self.close()
             raise

@@ -59,12 +59,6 @@ class TensorRtEncoder(Encoder):
         self._batches[len(like)] = batch = _Batch(gpu.captured(queue), images, embeddings, context)
         return batch
 
-    def check(self) -> float:
-        """The batch sizes that no bank uses need not keep their memory."""
-        cosine = super().check()
-        self._batches.clear()
-        return cosine
-
     def close(self) -> None:
         self._batches.clear()  # each must go before the one that made it
         self._engine = None

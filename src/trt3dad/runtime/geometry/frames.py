@@ -8,7 +8,7 @@ from trt3dad.runtime.arrays import Array
 def transform(rotation: Array | None = None, shift: Array | None = None) -> Array:
     """Takes one of each, or stacks of them."""
     rotation, shift = np.eye(3) if rotation is None else rotation, np.zeros(3) if shift is None else shift
-    T = np.zeros((*np.broadcast_shapes(rotation.shape[:-2], shift.shape[:-1]), 4, 4))
+    T = np.zeros((*np.broadcast(rotation[..., 0, 0], shift[..., 0]).shape, 4, 4))
     T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = rotation, shift, 1.0
     return T
 
@@ -23,9 +23,10 @@ def scale_of(T: Array) -> float:
 
 def principal_frame(points: Array) -> Array:
     """T_points_principal: the centroid, and right-handed axes from the longest to the shortest."""
-    centroid = points[:, :3].mean(axis=0, dtype=np.float64)
-    offsets = points[:, :3] - centroid
-    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1]
+    columns = np.array(points[:, :3].T, np.float64, order="C")
+    centroid = columns.mean(axis=1)
+    columns -= centroid[:, None]
+    axes = np.linalg.eigh(columns @ columns.T)[1][:, ::-1]
     return transform(axes * [1, 1, np.linalg.det(axes)], centroid)
 
 

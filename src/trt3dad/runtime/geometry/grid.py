@@ -158,17 +158,21 @@ def split_columns(device: Device, points: Buffer) -> Buffer:
 
 def bulk_bounds(points: Array, outside: float) -> tuple[Array, Array]:
     """The box that leaves out about this share of the points at each of its faces."""
-    ordered = np.sort(points[:: len(points) // _BOUNDS_SAMPLE + 1, :3], axis=0).astype(np.float64)
-    skipped = int(outside * len(ordered))
-    return ordered[skipped], ordered[-1 - skipped]
+    ordered = np.sort(_sampled_columns(points))
+    skipped = int(outside * ordered.shape[1])
+    return ordered[:, skipped], ordered[:, -1 - skipped]
 
 
 def bulk_size(points: Array) -> float:
     """The diameter of the ball around the points' middle that holds nine in ten. It is the same in any pose."""
-    sample = near = points[:: len(points) // _BOUNDS_SAMPLE + 1, :3].astype(np.float64)
+    sample = near = _sampled_columns(points)
     for _ in range(2):  # the second pass finds the middle without the far points
-        offsets = sample - near.mean(axis=0)
-        distance2 = np.einsum("ij,ij->i", offsets, offsets)
+        distance2 = np.square(sample - near.mean(axis=1, keepdims=True)).sum(axis=0)
         radius2 = np.sort(distance2)[int(0.9 * len(distance2))]
-        near = sample[distance2 <= radius2 * 1.5]
+        near = sample.compress(distance2 <= radius2 * 1.5, axis=1)
     return 2 * math.sqrt(radius2)
+
+
+def _sampled_columns(points: Array) -> Array:
+    """numpy is several times quicker along long rows than across rows of three."""
+    return np.array(points[:: len(points) // _BOUNDS_SAMPLE + 1, :3].T, np.float64, order="C")

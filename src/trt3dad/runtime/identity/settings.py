@@ -23,3 +23,7 @@ class IdentitySettings(BaseModel):
 PAPER_IDENTITY = IdentitySettings(
     tower="paper", views=10, gamma=0.2, metric="euclidean", aggregate="sum", canonical_pose=False
 )
+
+
+def usual_views(tower: TowerName) -> int:
+    return (PAPER_IDENTITY if tower == "paper" else IdentitySettings()).views

@@ -39,6 +39,8 @@ ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* dist
       Mask pictured = (at.row >= 0.f) & (at.row < (float)layout[1]) & (at.column >= 0.f) & (at.column < (float)layout[2]);
       Mask clear = off & (clearance_mm > maps.clear_mm) & (layout[4] ? off : pictured);
       votes += clear ? ints(1) : ints(0), sum_mm += clear ? clearance_mm : floats(0.f);
+      Mask may_win = 2 * (votes + maps.count - 1 - view) >= maps.count;
+      off = off & (may_win | (distance > 2 * maps.clear_mm));
     }
     store(clearances + i.first, (votes > 0) & (2 * votes >= maps.count) ? sum_mm / floats(votes) : floats(0.f), i.live);
     Mask unseen = i.live & (votes == 0) & (distance > 2 * maps.clear_mm);

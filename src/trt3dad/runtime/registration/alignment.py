@@ -18,7 +18,15 @@ from trt3dad.runtime.registration.icp import refine
 from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
 from trt3dad.runtime.registration.symmetries import Probes, least_contradicted
 from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
-from trt3dad.runtime.registration.tuning import CONVINCING, FINE, FORM_POINTS, ON_SURFACE, SIGMAS, UNCONTRADICTED
+from trt3dad.runtime.registration.tuning import (
+    CONVINCING,
+    FINE,
+    FORM_POINTS,
+    ON_SURFACE,
+    PROMISING,
+    SIGMAS,
+    UNCONTRADICTED,
+)
 from trt3dad.runtime.result import Pose
 from trt3dad.runtime.sensor import Viewpoint
 
@@ -154,13 +162,25 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
         surface = target.index.surface
         # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
         rivals = poses if surface.flex_mm or not surface.closed else poses[:1]
-        alignment = _first_uncontradicted(Alignment.at(target, part, viewpoint, pose, symmetries) for pose in rivals)
+        alignment = _first_uncontradicted(
+            Alignment.at(target, part, viewpoint, pose, symmetries)
+            for rank, pose in enumerate(rivals)
+            if not rank or _is_promising(target, part, viewpoint, pose)
+        )
         if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
             best = alignment
         if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):
             break
     assert best is not None
     return best
+
+
+def _is_promising(target: Target, part: Part, viewpoint: Viewpoint | None, pose: Array) -> bool:
+    """A wrong part would otherwise have every rival pose fitted in full."""
+    if target.index.surface.flex_mm:
+        return True
+    rigid = Placement.rigid(target.index, pose)
+    return Alignment._measured(target, part, viewpoint, rigid, part.sample[: 2 * FINE.points]).fit > PROMISING
 
 
 def _first_uncontradicted(alignments: Iterator[Alignment]) -> Alignment:

@@ -34,8 +34,7 @@ def edges_mm(surface: Surface, part: Part, viewpoint: Viewpoint | None) -> Array
     """The scan's occluding edges in random order, if the template has any to match them with."""
     if viewpoint is None or not len(surface.edges_mm):
         return np.empty((0, 4), np.float32)
-    found = part.device.download(part.view(viewpoint).edges.points)
-    return np.take(found, np.argsort(found[:, 3]), axis=0)
+    return part.view(viewpoint).edges.points_mm
 
 
 def face_up(surface: Surface, poses: Array, part: Part, viewpoint: Viewpoint | None) -> Array:

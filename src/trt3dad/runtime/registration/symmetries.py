@@ -34,11 +34,10 @@ class Probes(NamedTuple):
     @classmethod
     def of_view(cls, view: RangeImage, faces_mm: Array) -> "Probes":
         """A small feature has few points in the working cloud, but all of its edge: so both sides of that count."""
-        edges_mm, outwards = view.device.download_all(*view.edges)
-        rows = np.argsort(edges_mm[:, 3])[: len(faces_mm)]
-        edges_mm, steps_mm = with_w(edges_mm[rows], 0), outwards[rows] * view.projection.pixel_mm
+        edges_mm, outwards = (rows[: len(faces_mm)] for rows in view.edges)
+        edges_mm, steps_mm = with_w(edges_mm, 0), outwards * view.projection.pixel_mm
         points = view.device.upload(np.vstack([faces_mm, edges_mm - steps_mm, edges_mm + steps_mm]))
-        kinds = np.repeat([_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE], [len(faces_mm), len(rows), len(rows)])
+        kinds = np.repeat([_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE], [len(faces_mm), len(edges_mm), len(edges_mm)])
         return cls(points, kinds, np.vstack([faces_mm, *[with_w(edges_mm, -1)] * 2]))
 
 

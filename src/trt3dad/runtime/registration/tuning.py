@@ -40,5 +40,7 @@ WEAK = 0.005
 """A motion is weak if the surface resists it with under this share of the stiffest one's resistance."""
 UNCONTRADICTED = 0.985
 """A fit that noise alone explains, so that no rival pose need be tried."""
+PROMISING = 0.9
+"""The fit of a rigid part's pose below which neither a symmetry nor the deformation could make it uncontradicted."""
 CONVINCING = 0.7
 """The share of a scan that must lie on the template for no other viewpoint to be tried."""

@@ -137,7 +137,7 @@ class Finder:
         projection = self._view.projection
         places = np.column_stack(np.divmod(pixels, projection.shape[1]))[:, ::-1] + 0.5
         places = places[:: len(places) // 512 + 1]
-        edges = projection.project(self._part.device.download(self._view.edges.points))[:, :2]
+        edges = projection.project(self._view.edges.points_mm)[:, :2]
         edges = edges[((edges > places.min(axis=0) - self._rim) & (edges < places.max(axis=0) + self._rim)).all(axis=1)]
         edges = edges[
             (np.abs(edges[:, None] - places).max(axis=2) < self._rim + np.sqrt(len(pixels) / len(places))).any(axis=1)

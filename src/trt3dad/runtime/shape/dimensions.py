@@ -8,8 +8,7 @@ from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.form import Form
-
-_BACKDROP_SAMPLE = 256
+from trt3dad.runtime.view import BACKDROP_SAMPLE
 
 
 def form_measures(form: Form) -> Measures:
@@ -48,12 +47,8 @@ def floor_beside(part: Part, alignment: Alignment) -> Array | None:
         return None
     floor, view = np.array(part.sensor.floor), part.view(alignment.viewpoint)
     floor[3] += floor[:3] @ part.cloud.origin_mm
-    measured, owners = part.device.download_all(view.measured, view.owners)
-    pixels = np.arange(0, len(measured), len(measured) // (8 * _BACKDROP_SAMPLE) | 1)
-    pixels = pixels[(measured[pixels] > 0) & (owners[pixels] == 0)]
-    pixels = pixels[:: len(pixels) // _BACKDROP_SAMPLE + 1]
     above_mm = float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
-    belt_mm = view.projection.unproject(pixels, measured[pixels]) @ floor[:3] + floor[3]
+    belt_mm = view.backdrop_mm @ floor[:3] + floor[3]
     belt_mm = belt_mm[np.abs(belt_mm) < abs(above_mm) / 2 + view.step_mm]  # a clamp or a rail is not the belt
-    floor[3] -= np.median(belt_mm) if len(belt_mm) > _BACKDROP_SAMPLE / 8 else 0.0
+    floor[3] -= np.median(belt_mm) if len(belt_mm) > BACKDROP_SAMPLE / 8 else 0.0
     return floor

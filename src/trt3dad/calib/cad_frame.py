@@ -16,7 +16,7 @@ from trt3dad.runtime.measure.features import SIDE_DIRECTIONS
 from trt3dad.runtime.measure.gauge import FLATNESS, Gauge, Reading, Specimen, X, Y
 from trt3dad.runtime.measure.top_view import TopView
 
-_FACES, _PLACES, _TURNS, _SEARCHED_POINTS = 3, 3000, 360, 200_000
+_FACES, _PLACES, _TURNS, _SEARCHED_POINTS = 3, 2000, 240, 150_000
 _OFF_PIXELS = 4  # a place that differs by more is off the CAD file
 _MOST_OFF = 0.3  # of the places
 

@@ -11,6 +11,7 @@ from trt3dad.runtime.geometry.frames import frame_along, spread_directions
 
 _TOUCHING = 3e-4  # of the part's size: faces closer than this are in contact, whatever their facets
 _SLANT = np.array([0.36, 0.48, 0.8])  # a ray in this direction runs along no face of a machined part
+_PROBES = 20_000  # if none of so many points is hidden, the rest need no test
 _DIRECTIONS = 1500
 _LIKELY = 0.06  # the share of random drops that must end in a pose
 
@@ -19,8 +20,14 @@ def outer_points(mesh: Mesh, count: int, rng: np.random.Generator) -> Array:
     """Up to `count` random points of the surface, without those where bodies touch or overlap."""
     points, normals = mesh.sample(count, rng)
     step = normals * _TOUCHING * np.linalg.norm(np.ptp(points, axis=0))
-    inside = is_inside(mesh, np.concatenate([points + step, points - step])).reshape(2, -1)
-    return np.asarray(points[~inside.all(axis=0)])
+
+    def is_hidden(rows: slice) -> Array:
+        hidden = is_inside(mesh, points[rows] + step[rows])
+        if hidden.any():
+            hidden[hidden] = is_inside(mesh, (points[rows] - step[rows])[hidden])
+        return hidden
+
+    return np.asarray(points[~is_hidden(slice(None))] if is_hidden(slice(_PROBES)).any() else points)
 
 
 def is_inside(mesh: Mesh, points: Array) -> Array:

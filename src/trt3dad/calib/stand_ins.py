@@ -16,7 +16,7 @@ from trt3dad.sim.optics import Pinhole
 from trt3dad.sim.render import covered
 from trt3dad.sim.sensors import Sensor
 
-_FRAMES = (10, 6, 6)  # for each resting pose, the likeliest first
+_FRAMES = (10, 6, 6, 6)  # for each resting pose, the likeliest first
 MOST_STAND_IN_POSES = len(_FRAMES)
 _TURNS = 36
 _MARGIN_PIXELS, _FEWEST_PIXELS = 8, 30
@@ -30,7 +30,7 @@ def stand_in_frames(
 ) -> Iterator[DepthFrame | HeightMap]:
     """The part in each way that it can lie on this belt, at turns all round, with the belt's own noise."""
     belts, rng = [_Belt(frame, scene) for frame in empty[: _FRAMES[0]]], np.random.default_rng(0)
-    for pose, (up, count) in enumerate(zip(_flat_poses(mesh_mm)[:most_poses], _FRAMES, strict=False)):
+    for pose, (up, count) in enumerate(zip(_level_poses(mesh_mm)[:most_poses], _FRAMES, strict=False)):
         triangles = (mesh_mm.vertices @ frame_along(up))[mesh_mm.faces]
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
         triangles -= (*(low + high)[:2] / 2, low[2])
@@ -46,16 +46,18 @@ def stand_in_frames(
             yield belt.with_part(made + np.append(rng.uniform(-2, 2, 2) * belt.pixel_mm, 0), frame, rng)
 
 
-def _flat_poses(mesh: Mesh) -> list[Array]:
-    """The resting poses on a face, the broadest first and then the file's own z. A round part has only others."""
+def _level_poses(mesh: Mesh) -> list[Array]:
+    """The resting poses in which some face lies level, if there are any. The broadest foot is first, and then +z."""
     triangles, poses = mesh.vertices[mesh.faces], resting_poses(mesh)
     areas = np.linalg.norm(np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]), axis=1)
-    slack = 1e-3 * np.ptp(mesh.vertices, axis=0).max()
-    contacts = [
-        areas[(triangles @ up).max(axis=1) < (triangles @ up).min() + slack].sum() / areas.sum() for up in poses
-    ]
+    slack, heights = 1e-3 * np.ptp(mesh.vertices, axis=0).max(), [triangles @ up for up in poses]
+    contacts = [areas[each.max(axis=1) < each.min() + slack].sum() / areas.sum() for each in heights]
+    levels = [areas[np.ptp(each, axis=1) < slack / 10].sum() / areas.sum() for each in heights]
     order = sorted(range(len(poses)), key=lambda row: -contacts[row] - 0.01 * poses[row][2])
-    return [poses[row] for row in order if contacts[row] > 0.02] or poses
+    order = [row for row in order if max(contacts[row], levels[row]) > 0.02] or order
+    # A nut's six flats must not crowd out its two ends, so poses that look alike wait until each kind has had one.
+    kinds = [(round(contacts[row], 3), round(np.ptp(heights[row]) / slack / 10)) for row in order]
+    return [poses[order[place]] for place in sorted(range(len(order)), key=lambda at: kinds[:at].count(kinds[at]))]
 
 
 def _varied(triangles: Array, pixel_mm: float, noise_mm: float, rng: np.random.Generator) -> Array:

@@ -1,7 +1,10 @@
+import asyncio
 import shutil
 import statistics
+import time
 from datetime import datetime, timedelta, timezone
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from trt3dad.runtime.result import Defect, Measurement, Pose, Result
 from trt3dad.serve.archive import Selection, search
 from trt3dad.serve.trends.capability import control_chart
 from trt3dad.serve.trends.summary import summarise
+from trt3dad.serve.web.pacer import Pacer
 
 START = datetime(2027, 1, 4, 6, tzinfo=timezone(timedelta(hours=5, minutes=30)))
 
@@ -129,3 +133,10 @@ def test_measurements_and_coverage_reach_prometheus(bank, frames, monkeypatch):
     assert values["trt3dad_measurement_mm", "hole_1.diameter"] == 5.5
     assert values["trt3dad_out_of_tolerance_total", "hole_1.diameter"] == 1
     assert values["trt3dad_coverage_ratio", None] == 0.9
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_browsing_waits_only_beside_a_busy_line(busy):
+    pacer = Pacer(SimpleNamespace(busy=busy), share=0.001, burst_s=0.01)
+    asyncio.run(pacer.run(lambda: time.sleep(0.05)))
+    assert (pacer.wait_s > 10) == busy

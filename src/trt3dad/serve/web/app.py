@@ -66,7 +66,7 @@ def build_app(
     pictures: PartPictures,
 ) -> FastAPI:
     board, metrics = Board(station), Metrics(station)
-    live, browsing = Pacer(tally, LIVE_SHARE, burst_s=0.2), Pacer(tally, BROWSING_SHARE, burst_s=1.0)
+    live, browsing = Pacer(tally, LIVE_SHARE, burst_s=0.2), Pacer(tally, BROWSING_SHARE, burst_s=0.5)
     painter = Painter(station, board, settings.history, live, browsing)
     station.wants_maps = board.wants_maps
     station.listeners.extend([board.publish, metrics.publish, streams.publish])

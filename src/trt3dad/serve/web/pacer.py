@@ -39,13 +39,11 @@ class Pacer:
         finally:
             self._waiting -= 1
 
-    def spend(self, duration_s: float) -> None:
-        if self._tally.busy:
-            self._allowance.spend(duration_s)
-
     def _timed(self, work: Callable[[], T]) -> T:
-        started_s = time.thread_time()
+        """By the clock, which also counts an inspection that the work asks for, and a wait for a core."""
+        started_s = time.monotonic()
         try:
             return work()
         finally:
-            self.spend(time.thread_time() - started_s)
+            if self._tally.busy:
+                self._allowance.spend(time.monotonic() - started_s)

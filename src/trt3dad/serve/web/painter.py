@@ -38,7 +38,7 @@ class Painter:
             if jpeg := self._pictures.get(record_id):  # another page asked first
                 return jpeg
             found = (held.record, held.scan) if held and held.scan is not None else self._stored(record_id)
-            return self._draw(*found, pacer) if found else None
+            return self._draw(*found) if found else None
 
         if jpeg := await pacer.run(draw):
             self._pictures = dict([*self._pictures.items(), (record_id, jpeg)][-CACHED_PICTURES:])
@@ -51,13 +51,12 @@ class Painter:
         record = find_record(folder, record_id)
         return (record, decode_scan(npz, f"{record_id}.npz")) if record else None
 
-    def _draw(self, record: Record, scan: Scan, pacer: Pacer) -> bytes:
+    def _draw(self, record: Record, scan: Scan) -> bytes:
         """The verdict and the rings are the recorded ones. The colours come from the part type's present bank."""
         banks = self._station.banks
         part_type = next((part_type for part_type in banks.types if part_type.name == record.bank), None)
         if part_type and record.score is not None and record.point_scores is None:
             again = self._station.map_again(scan, part_type).result()
-            pacer.spend(again.latency_ms / 1000)
             record = record.model_copy(update={"point_scores": again.point_scores})
         if part_type and record.score is not None:
             with suppress(ScanError):  # the present bank may see another scene

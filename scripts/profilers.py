@@ -25,7 +25,7 @@ DENTS_MM = {
     "disc_a": [(50, 50), (80, 65), (72, 105), (108, 53), (92, 80), (37, 92)],
     "disc_b": [(110, 95), (80, 85), (85, 50), (58, 108), (125, 85), (52, 78)],
 }
-"""On the floor, the round boss and a ramp, and at least 5 mm from an edge."""
+"""On the floor, on the round boss, and last on a ramp."""
 
 Checks = Annotated[str, typer.Option(help="With commas between them.")]
 ALL_CHECKS = ",".join(Settings().checks)

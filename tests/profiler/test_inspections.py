@@ -77,10 +77,10 @@ def test_one_real_scan_teaches_a_disc_that_is_then_turned(data):
     (x, y), z_mm = np.meshgrid(*camera.axes_mm(scan.heights.shape)), scan.z_mm()
     around = np.hypot(x - pin_mm[0], y - pin_mm[1] + 0.8)
     erased = np.where(around < 4.5, np.nanmedian(z_mm[abs(around - 5.5) < 1]), z_mm)
-    dented = z_mm + flaw(x, y, -1, (88, 78), 2.5)
+    dents = [(z_mm + flaw(x, y, -1, at_mm, 2.5), "dent", at_mm) for at_mm in [(88, 78), (85, 50), (110, 95)]]
     with Detector(bank, device="cpu") as detector:
         assert detector.inspect(scan).verdict == "pass"
-        for faulty, kind, at_mm in (erased, "missing", pin_mm), (dented, "dent", (88, 78)):
+        for faulty, kind, at_mm in (erased, "missing", pin_mm), *dents:
             (defect,) = detector.inspect(HeightMap.from_mm(faulty, camera)).defects
             assert (defect.kind, defect.center_mm[:2]) == (kind, pytest.approx(at_mm, abs=2))
 

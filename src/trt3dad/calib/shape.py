@@ -111,6 +111,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     *without, noise = learn_noise(device, [trial.deviations for trial in trials], patches, rings, sensor.noise_mm)
     if biased:
         for model in (*without, noise):
+            model.places[:] = 1  # the roughness came from other places, so it says nothing of these
             model.places[biased.near_edges(patches.centres_mm), 0] *= UNSURE_EDGES
     scores = [
         _score(trial.deviations, Noise(device, model, rings)) for trial, model in zip(trials, without, strict=True)

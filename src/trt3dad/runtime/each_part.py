@@ -64,8 +64,8 @@ def _picture_axes(scan: Scan, sensor_side: int | None) -> Array:
 
 
 def _locate(piece: Piece, detector: Detector) -> _Found:
-    points_mm = piece.scan.points_mm(detector.bank.settings.unit)[piece.standing]
-    low_mm, high_mm = np.nanmin(points_mm, axis=0), np.nanmax(points_mm, axis=0)
+    columns_mm = np.compress(piece.standing, piece.scan.points_mm(detector.bank.settings.unit), axis=0).T.copy()
+    low_mm, high_mm = np.fmin.reduce(columns_mm, axis=1), np.fmax.reduce(columns_mm, axis=1)
     return _Found(piece, ((low_mm + high_mm) / 2).round(3), high_mm - low_mm)
 
 

@@ -187,7 +187,7 @@ class CloudForeground(Foreground):
 
 
 def _with_image(scan: DepthFrame | HeightMap, image: Array) -> Scan:
-    return DepthFrame(image, scan.camera) if isinstance(scan, DepthFrame) else HeightMap(image, scan.camera)
+    return DepthFrame(image, scan.camera) if isinstance(scan, DepthFrame) else HeightMap.from_mm(image, scan.camera)
 
 
 def _owners(pixels: Array, parts: list[Blob], shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,6 @@
 """What a sensor delivers: a point cloud, a depth frame or a height map, exactly as it came."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -100,6 +100,8 @@ class HeightMap:
 
     heights: Array
     camera: OrthographicCamera
+    is_decoded: bool = field(default=False, repr=False, kw_only=True)
+    """Set by `from_mm`, so that later steps need not look for codes again."""
 
     def __post_init__(self) -> None:
         if self.heights.ndim != 2 or not self.heights.size or self.heights.dtype.kind not in "fiu":
@@ -109,17 +111,21 @@ class HeightMap:
     @classmethod
     def from_mm(cls, z_mm: Array, camera: OrthographicCamera) -> "HeightMap":
         """From heights in mm, with NaN for no data, on the camera's grid."""
-        return cls(z_mm, camera.model_copy(update={"z_step_mm": 1.0, "z_offset_mm": 0.0, "no_data": None}))
+        return cls(
+            z_mm, camera.model_copy(update={"z_step_mm": 1.0, "z_offset_mm": 0.0, "no_data": None}), is_decoded=True
+        )
 
     def __len__(self) -> int:
         return self.heights.size
 
     def valid(self) -> Array:
         """Which pixels hold a measurement."""
-        return is_measured(self.heights, self.camera.no_data)
+        return np.isfinite(self.heights) if self.is_decoded else is_measured(self.heights, self.camera.no_data)
 
     def z_mm(self) -> Array:
         """Each pixel's z as float32, NaN where there is no data."""
+        if self.is_decoded:
+            return self.heights.astype(np.float32)
         z_mm = np.full(self.heights.shape, np.nan, np.float32)
         np.multiply(self.heights, np.float32(self.camera.z_step_mm), out=z_mm, where=self.valid(), casting="unsafe")
         z_mm += np.float32(self.camera.z_offset_mm)
@@ -136,7 +142,7 @@ class HeightMap:
         camera, (x_mm, y_mm) = self.camera, self.camera.axes_mm(self.heights.shape)
         grid = {"x_offset_mm": float(x_mm[columns][0]), "y_offset_mm": float(y_mm[rows][0])}
         grid |= {"x_step_mm": camera.x_step_mm * (columns.step or 1), "y_step_mm": camera.y_step_mm * (rows.step or 1)}
-        return HeightMap(self.heights[rows, columns], camera.model_copy(update=grid))
+        return replace(self, heights=self.heights[rows, columns], camera=camera.model_copy(update=grid))
 
 
 Scan: TypeAlias = PointCloud | DepthFrame | HeightMap

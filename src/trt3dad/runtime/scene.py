@@ -212,10 +212,12 @@ class Scene:
         """The z at which each pixel's background begins."""
         if (z_mm := self._floors.get((camera, shape))) is None:
             T_grid_scan, floor_mm = self.learned["T_grid_scan"], self.learned["floor_mm"]
-            x_mm, y_mm = np.meshgrid(*(axis.astype(np.float32) for axis in camera.axes_mm(shape)))
-            nx, ny, nz, d = T_grid_scan[2].tolist()
-            z_mm = (nx * x_mm + ny * y_mm + d) / -nz
-            z_mm += floor_mm.ravel()[grid_cells(T_grid_scan, floor_mm.shape, np.stack([x_mm, y_mm, z_mm]))[0]] / nz
+            x_mm, y_mm = np.meshgrid(*(axis.astype(np.float32) for axis in camera.axes_mm(shape)), sparse=True)
+            nx, ny, nz, d = self.learned.get("plane", T_grid_scan[2]).tolist()
+            z_mm = (nx * x_mm + d) / -nz + ny * y_mm / -nz
+            if "plane" not in self.learned:
+                cells = grid_cells(T_grid_scan, floor_mm.shape, np.stack(np.broadcast_arrays(x_mm, y_mm, z_mm)))[0]
+                z_mm += floor_mm.ravel()[cells] / nz
             self._floors.clear()
             self._floors[camera, shape] = z_mm
         return z_mm

@@ -123,3 +123,12 @@ def test_regions_match_scipy():
     expected = graphs.connected_components(links[members][:, members], directed=False)[1]
     found = label_patches(np.flatnonzero(members), neighbours.T)
     np.testing.assert_array_equal(found[:, None] == found, expected[:, None] == expected)
+
+
+def test_whole_scans_judge_a_single_view(device):
+    detector = Detector(taught(points=40_000), device=device)
+    good, dented = (sampler(view="frame").sample(FIRST_TEST_SEED, kind).scan for kind in ("good", "areal"))
+    for scans in (good, dented), (good.points_mm() / 1000, dented.points_mm() / 1000):
+        passed, rejected = map(detector.inspect, scans)
+        assert (passed.verdict, passed.reason, rejected.verdict) == ("pass", "", "reject")
+        assert rejected.defects[0].kind in ("dent", "bump")

@@ -44,7 +44,7 @@ ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, f
 // with a bore of 0 or more stands for the tube in it.
 struct Sampling {
   View view;                  // from the template's frame
-  const int* pixels;          // null if the cells are patches
+  const int* pixels;          // null for a whole scan
   const int* edge_distances;  // by pixel
   const Point* ignored;       // boxes
   int ignored_count;
@@ -65,7 +65,12 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS - 2);
     found |= (at_rim ? truncated(lesser(aside * 4.f, floats(BINS - 1.f))) : ints(0)) << 3 * SIDEWAYS;
     Mask judged = aside < (sampling.closed ? INFINITY : 1.f);
-    if (sampling.pixels) {
+    if (sampling.pixels && sampling.closed) {
+      // One side leaves the pose some play, and a whole template has no edges to take it up. That shows at its creases.
+      Ints to_steps = gather(sampling.edge_distances, greater(load(sampling.pixels + i.first, i.live), ints(0)));
+      Mask near_step = (to_steps < 0) | (lesser(to_steps % BINS, to_steps / BINS % BINS) < EDGE_REACH - 1);
+      judged &= !(near_step & ((bin_of(found, CURVATURE) > 1) | (aside >= 1.f)));
+    } else if (sampling.pixels) {
       cell = load(sampling.pixels + i.first, i.live);
       Floats cosine = dot(xyz(normal), towards_eye(sampling.view, point));
       found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));

@@ -19,7 +19,7 @@ from trt3dad.runtime.shape.tuning import CLIP, DISPLACED, FLAT_TOPPED, MOST_DEFE
 
 _SECTORS = 8
 _NAMES = {  # by how much of the region the scan's own edges surround: none, some, or all
-    "missing": ("pin missing", "notch in an edge", "extra hole"),
+    "missing": ("pin missing", "material missing at an edge", "extra hole"),
     "extra": ("hole missing", "extra material at an edge", "extra pin"),
 }
 

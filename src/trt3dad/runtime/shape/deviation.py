@@ -66,7 +66,7 @@ class Deviations:
         device, index, count = part.device, alignment.target.index, len(part.cloud)
         residuals = alignment.placement.residuals(part.cloud.grid.points)
         image = pixels = edge_distances = None
-        if alignment.viewpoint and not index.surface.closed:
+        if alignment.viewpoint:
             view = part.view(alignment.viewpoint)
             image, pixels = view.projection.moved(alignment.placement.T_template_part), view.pixels
             if bias_px := part.sensor.edge_bias_px:  # the surface curls up before a shadow
@@ -93,6 +93,7 @@ class Deviations:
             distances=residuals.distances_mm,
             surfels=index.struct, sampling=sampling, bins=bins, patches=patches, cells=cells,
         )  # fmt: skip
+        image = None if index.surface.closed else image
         clearances = (
             index.free_space.clearances(residuals.placed, residuals.distances_mm, bins, cells) if image else None
         )

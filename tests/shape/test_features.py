@@ -12,7 +12,7 @@ from trt3dad.sim.scanner import Scanner
 from trt3dad.sim.sensors import SENSORS
 
 SHAPE = Settings(checks=("shape",))
-SCANNER = Scanner(draw_part("plate", 1, 0.2), SENSORS["fine"])
+SCANNER = Scanner(draw_part("plate", 2, SENSORS["fine"].pixel_mm), SENSORS["fine"])
 PART, PIXEL_MM = SCANNER.part, SENSORS["fine"].pixel_mm
 
 
@@ -125,7 +125,7 @@ def test_a_stated_depth_lets_a_shallower_dent_through_and_costs_no_good_part():
 
 
 def test_a_wrong_object_is_rejected_and_not_drawn_as_sound():
-    other = Scanner(draw_part("flange", 1, 0.2), SENSORS["fine"]).sample(0).scan
+    other = Scanner(draw_part("flange", 2, SENSORS["fine"].pixel_mm), SENSORS["fine"]).sample(0).scan
     result = detector().inspect(other, maps=True)
     assert result.verdict == "reject"
     assert "any pose" not in result.reason or np.isnan(result.point_scores).all()
@@ -149,7 +149,7 @@ def test_two_like_bad_references_are_both_named_and_left_out():
 
 
 def test_another_object_is_no_resting_pose_unless_declared():
-    other = Scanner(draw_part("flange", 1, 0.2), SENSORS["fine"])
+    other = Scanner(draw_part("flange", 2, SENSORS["fine"].pixel_mm), SENSORS["fine"])
     with pytest.raises(Trt3dadError, match=r"scan 3, scan 4 are unlike scan 1.*--resting-poses 2"):
         teach(good(2) + [other.sample(seed).scan for seed in range(2)])
 

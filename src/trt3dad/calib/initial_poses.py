@@ -75,8 +75,10 @@ def _symmetries(index: SurfaceIndex, points_mm: Array, T_template_principal: Arr
         index.surface.size_mm,
         index.device.upload(with_edges(with_w(points_mm[:384], 0), index.surface.edges_mm)),
     )
-    turns = transform(np.concatenate([_turns_about_axes(48), _all_turns(60, 16)]))
+    turns = transform(np.concatenate([_turns_about_axes(96), _all_turns(60, 16)]))
     starts = T_template_principal @ turns @ np.linalg.inv(T_template_principal)
+    if np.linalg.norm(front := index.surface.landmarks(_LANDMARKS)[1].mean(axis=0)) > 0.5:  # one side has no back
+        starts = starts[starts[:, :3, :3] @ front @ front > 0]
     poses, costs = refine(index, sample[:128], starts, COARSE.tolerances[2:] + MEDIUM.tolerances[2:], coarse=True)
     poses, costs = refine(
         index, sample, distinct(poses, costs, size_mm, 2 * _MOST_SYMMETRIES), FINE.tolerances[:3] + FINE.tolerances[2:3]

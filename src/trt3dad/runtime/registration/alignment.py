@@ -1,7 +1,7 @@
 """Chooses among the templates, viewpoints and poses that might suit a part, and says how well the best one does."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -111,8 +111,9 @@ class Alignment:
     ) -> "Alignment":
         index, surface, found = target.index, target.index.surface, placement.residuals(sample)
         in_air = index.free_space.clearances(found.placed, found.distances_mm)
-        sample_mm, placed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
-            sample, *found, in_air, placement.coefficients
+        formed = replace(placement, shifts=None).place(sample)  # the warp slides freely along a flat face
+        sample_mm, formed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
+            sample, formed, *found[1:], in_air, placement.coefficients
         )
         posed_mm, normals = (
             apply(placement.T_template_part, sample_mm),
@@ -125,7 +126,7 @@ class Alignment:
         observed = on_face & ((sideways < 1) | (clearances_mm > 0) | surface.closed)
         near = distances_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)
         near_mm, rows = np.sort(distances_mm[observed & near]), np.flatnonzero(near & (sideways < 1))
-        lifts_mm = np.einsum("ij,ij->i", placed_mm[:, :3] - posed_mm, normals)
+        lifts_mm = np.einsum("ij,ij->i", formed_mm[:, :3] - posed_mm, normals)
         return cls(
             target,
             viewpoint,

@@ -15,7 +15,8 @@ from trt3dad.runtime.view import RangeImage
 
 _TRIED = 3
 _NEARLY = 0.15  # a cost
-_EDGE_PIXELS = 3
+_EDGE_SPACINGS = 6  # as far as a sensor moves an edge between two views
+_NEAR_EDGE = 0.2  # what a point there counts for
 _ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE = range(3)
 
 
@@ -59,21 +60,26 @@ def least_contradicted(
     if np.count_nonzero(excess) < 3:
         return placement
     worst = np.flatnonzero(excess)
-    worst = worst[np.argsort(-excess[worst], kind="stable")[:TELLTALES]]
+    worst = worst[np.argsort(-excess[worst], kind="stable")[: 4 * TELLTALES]]
     placed_mm, motions = device.download(placed), np.concatenate([np.eye(4)[None], motions])
     anchors = np.arange(0, len(placed_mm), len(placed_mm) // TELLTALES + 1)
     if not slide:
         causes_mm = (
             placed_mm if probes.causes_mm is None else device.download(placement.place(device.upload(probes.causes_mm)))
         )
-        motions, costs = refine(index, device.upload(causes_mm[np.r_[worst, anchors]]), motions, FINE.tolerances[:3])
+        motions, costs = refine(
+            index,
+            device.upload(causes_mm[np.r_[worst[:: len(worst) // TELLTALES + 1], anchors]]),
+            motions,
+            FINE.tolerances[:3],
+        )
         motions = motions[costs <= costs[0] + _NEARLY]
     rows = np.r_[worst, anchors]
     moved_mm = (motions[:, :3, :3] @ placed_mm[rows, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
     moved, kinds = device.upload(with_w(moved_mm, 0)), np.tile(probes.kinds[rows], len(motions))
     found = _contradictions(Placement.rigid(index, np.eye(4)), moved, kinds, clear_mm)[0].reshape(len(motions), -1)
     left, elsewhere = found[:, : len(worst)].sum(axis=1), found[:, len(worst) :].sum(axis=1)
-    fewer = (left < 0.8 * left[0] - 3) & (elsewhere < elsewhere[0] + 5)
+    fewer = (left < 0.9 * left[0] - 3) & (elsewhere < 2 * elsewhere[0] + 6)
     best, least = placement, 0.95 * excess.sum() - 2
     for motion in distinct(motions[fewer], left[fewer], index.surface.size_mm, _TRIED, apart=0.008):
         rival = refit(motion @ placement.T_template_part)
@@ -86,7 +92,7 @@ def least_contradicted(
 
 
 def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm: float) -> tuple[Array, Buffer]:
-    """From 0 to 2 for each probe; and where each lies on the template."""
+    """From 0 to 2 for each probe, or 4 for an edge in mid-air; and where each lies on the template."""
     index, found = placement.index, placement.residuals(points)
     in_air = index.free_space.clearances(found.placed, found.distances_mm)
     distances_mm, sideways, clearances_mm, matches = index.device.download_all(
@@ -97,9 +103,12 @@ def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm
         return off, found.placed
     # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
     inland = (sideways < 1) & index.inland[matches]
-    in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_PIXELS * index.surface.spacing_mm)
+    in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_SPACINGS * index.surface.spacing_mm)
     return np.where(
         kinds == _OUTSIDE_EDGE,
         2 * (inland & (off == 0)),
-        np.maximum(off * (inland | ((kinds == _ON_FACE) & (sideways < 1))), 2 * in_air_clearly),
+        np.maximum(
+            off * np.where(inland, 1, _NEAR_EDGE * ((kinds == _ON_FACE) & (sideways < 1))),
+            in_air_clearly * (2 + 2 * (kinds == _INSIDE_EDGE)),
+        ),
     ), found.placed

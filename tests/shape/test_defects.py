@@ -126,9 +126,7 @@ def test_regions_match_scipy():
 
 
 def test_whole_scans_judge_a_single_view(device):
-    detector = Detector(
-        calibrate(good_scans(points=40_000), settings=GEOMETRY.changed(checks=["shape"])), device=device
-    )
+    detector = Detector(taught(points=40_000), device=device)
     good, dented = (sampler(view="frame").sample(FIRST_TEST_SEED, kind).scan for kind in ("good", "areal"))
     for scans in (good, dented), (good.points_mm() / 1000, dented.points_mm() / 1000):
         passed, rejected = map(detector.inspect, scans)

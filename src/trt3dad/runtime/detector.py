@@ -116,6 +116,8 @@ class Detector:
                 alignment = align(part, self._shape.targets)
             findings["shape"], alignment = self._shape(part, alignment)
             pose = alignment.pose(part, self._shape.targets.index(alignment.target))
+            if alignment.partial:  # the other checks know only what whole scans look like
+                return Examination(part, findings, pose, resampled)
         if self._surface:
             findings["surface"] = self._surface(
                 part, self._shape.zones_in(alignment) if self._shape and alignment else ()

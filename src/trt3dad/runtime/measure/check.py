@@ -94,6 +94,8 @@ class DrawingCheck:
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
+            if alignment.partial and not limit.stated:  # whole scans say nothing of how well one side reads
+                continue
             if math.isnan(value_mm):
                 # The shape check holds the part's size too. One scan with biased edges cannot show which features
                 # can be read in every pose.

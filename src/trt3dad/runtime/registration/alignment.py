@@ -140,6 +140,11 @@ class Alignment:
         )
 
     @property
+    def partial(self) -> bool:
+        """Whether this is one side of a part that was taught whole."""
+        return self.viewpoint is not None and self.target.index.surface.closed
+
+    @property
     def overlap(self) -> float:
         return self.fit * self.observed
 

@@ -63,7 +63,7 @@ class ShapeCheck:
             measures["height_mm"] = above_mm - template.usual_height_mm
         if template.level is not None and part.camera is not None:
             measures["level_mm"] = float(template.level @ T_scan_template(part, alignment)[:, 3])
-        if template.surface.closed and alignment.viewpoint:  # one side shows its sizes only by an outline of points
+        if alignment.partial:  # one side shows its sizes only by an outline of points
             limits = limits | {name: limits[name] + 2 * part.spacing_mm for name in SIGNED if name in limits}
         ratios = {name: abs(value) / limits[name] for name, value in measures.items()}
 

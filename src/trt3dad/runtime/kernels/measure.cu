@@ -43,7 +43,8 @@ struct PlanCloud {
 
 constexpr Point NO_EDGE = {NAN, NAN, NAN, 0.f};
 
-INLINE Vec moved(const float* rows, Vec p) {
+template <class T>
+INLINE Vec3<T> moved(const float* rows, Vec3<T> p) {
   return {dot(xyz(rows), p) + rows[3], dot(xyz(rows + 4), p) + rows[7], dot(xyz(rows + 8), p) + rows[11]};
 }
 
@@ -97,70 +98,92 @@ ITEM_KERNEL find_edges_in_view(int count, const float* calipers, PlanView plan, 
   });
 }
 
-// Calls visit(point in the plan) for at least the points within `radius` of a place in the plan.
+// Calls visit(points in the plan, live) for at least the points within `radius` of a place in the plan.
 template <class Visit>
 INLINE void visit_near(const PlanCloud& plan, Vec place, float radius, Visit visit) {
   visit_runs(plan.grid, moved(plan.from_plan, place), radius, [&](int first, int last) {
-    for (int j = first; j < last; ++j) visit(moved(plan.to_plan, xyz(plan.grid.points[j])));
+    for (int j = first; j < last; j += LANES) {
+      Mask live = first_lanes(last - j);
+      visit(moved(plan.to_plan, load_columns(plan.grid.columns, plan.grid.count, j, live)), live);
+    }
     return false;
   });
 }
 
+INLINE uint64_t bits_of_lanes(Ints bits) {
+  return (uint32_t)reduce_lanes(bits, [](auto a, auto b) { return a | b; });
+}
+
 // In a strip along the caliper, the edge is at the points of its wall. Without any, it lies beyond the last point of
 // the top by the usual gap between a line and the last point before it, which is measured on lines within the top.
-ITEM_KERNEL find_edges_in_cloud(int count, const float* calipers, PlanCloud plan, Point* edges) {
+GROUP_KERNEL find_edges_in_cloud(int count, const float* calipers, PlanCloud plan, Point* edges) {
   constexpr int BINS = 64, LINES = 4;
-  for_each_item(count, [=](int i) {
+  for_each_group(count, [=](int i) {
     const float* caliper = calipers + i * CALIPER_COLUMNS;
+    const Floats none = floats(0.f);
     Vec start = xyz(caliper), out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f};
     float spacing = plan.spacing_mm, cut = caliper[CALIPER_CUT], depth = start.z - cut;
     float reach = lesser(caliper[CALIPER_REACH] + 4 * spacing, spacing * (BINS / 2 - 1));
     auto visit_strip = [&](float middle, float length, float level, float thickness, auto visit) {
       Vec centre = vec3(start.x, start.y, level) + out * middle;
-      visit_near(plan, centre, sqrtf(squared(length) + squared(thickness) + squared(spacing)), [&](Vec point) {
-        float at = dot(point - start, out), aside = cross(out, point - start).z;
-        if (point.z > cut && magnitude(aside) < spacing && magnitude(at - middle) < length) visit(point, at, aside);
+      float radius = sqrtf(squared(length) + squared(thickness) + squared(spacing));
+      visit_near(plan, centre, radius, [&](Vecs point, Mask live) {
+        Floats at = dot(point - start, out), aside = cross(out, point - start).z;
+        Mask within = live & (point.z > cut) & (magnitude(aside) < spacing) & (magnitude(at - middle) < length);
+        visit(point, at, aside, within);
       });
     };
 
     // The material ends at a bin with four empty ones after it. That is usually near, so a short strip is tried first.
     int end = -1;
-    float top = cut;
+    Floats highest = floats(cut);
     for (int wide = 0; wide < 2 && end < 0; ++wide) {
       float middle = wide ? 0.f : 2 * spacing, length = wide ? reach : 5 * spacing;
-      uint64_t filled = 0;
-      visit_strip(middle, length, start.z, wide ? depth : spacing, [&](Vec point, float at, float) {
-        filled |= 1ull << (int)(at / spacing + BINS / 2), top = greater(top, point.z);
+      Ints inner = ints(0), outer = ints(0);  // a bit for each bin
+      visit_strip(middle, length, start.z, wide ? depth : spacing, [&](Vecs point, Floats at, Floats, Mask within) {
+        Ints bin = truncated(within ? at / spacing + (float)(BINS / 2) : none);
+        Ints bit = within ? ints(1) << (bin & 31) : ints(0);
+        inner |= bin < 32 ? bit : ints(0), outer |= bin < 32 ? ints(0) : bit;
+        highest = within ? greater(highest, point.z) : highest;
       });
+      uint64_t filled = bits_of_lanes(inner) | bits_of_lanes(outer) << 32;
       for (int bin = 0; bin < BINS / 2 + (middle + length) / spacing - 4.5f; ++bin)
         if ((filled >> bin & 31) == 1 && magnitude(bin - BINS / 2) < magnitude(end - BINS / 2)) end = bin;
     }
-    edges[i] = NO_EDGE;
+    if (first_lane()) edges[i] = NO_EDGE;
     if (end < 0) return;
 
-    float level = lesser(top, start.z + depth) - spacing, edge = -INFINITY;
-    Vec last = xyz(NO_EDGE), wall = {0.f, 0.f, 0.f};
-    top = cut;
-    visit_strip((end - BINS / 2) * spacing, 1.5f * spacing, level, 2 * spacing, [&](Vec point, float at, float) {
-      top = greater(top, point.z);
-      if (at > edge) edge = at, last = point;
+    float level = lesser(max_lanes(highest), start.z + depth) - spacing, near = (end - BINS / 2) * spacing;
+    Floats farthest = floats(-INFINITY);
+    Vecs outermost{none, none, none}, wall = outermost;
+    highest = floats(cut);
+    visit_strip(near, 1.5f * spacing, level, 2 * spacing, [&](Vecs point, Floats at, Floats, Mask within) {
+      Mask farther = within & (at > farthest);
+      highest = within ? greater(highest, point.z) : highest;
+      farthest = farther ? at : farthest, outermost = choose(farther, point, outermost);
     });
+    float edge = max_lanes(farthest), top = max_lanes(highest), radius = caliper[CALIPER_RADIUS];
     if (edge == -INFINITY) return;
-    float gaps[LINES], walls = 0.f, gap = 0.f, radius = caliper[CALIPER_RADIUS];
-    for (float& each : gaps) each = 2 * spacing;
-    visit_strip(edge - 2 * spacing, 2.5f * spacing, top - spacing, 2 * spacing, [&](Vec point, float at, float aside) {
-      float sag = radius != 0.f ? squared(aside) / (2 * radius) : 0.f;
-      if (at > edge - spacing && point.z < top - lesser(depth, spacing) / 2)
-        wall = wall + point + out * sag, walls += 1.f;
-      for (int line = 0; line < LINES; ++line) {
-        float before = edge - (.5f + .53f * (line + i % 8 / 8.f)) * spacing - at;
-        if (before > 0.f) gaps[line] = lesser(gaps[line], before);
-      }
-    });
-    for (float each : gaps) gap += each / LINES;
-    Vec found = walls > 0.f ? wall * (1.f / walls) : last + out * gap;
+    Mask is_last = lane() == min_lanes(farthest == edge ? lane() : ints(LANES));
+    Vec last = sum_components(choose(is_last, outermost, {none, none, none}));
+
+    Floats gaps[LINES], on_walls = none;
+    for (Floats& each : gaps) each = floats(2 * spacing);
+    visit_strip(edge - 2 * spacing, 2.5f * spacing, top - spacing, 2 * spacing,
+                [&](Vecs point, Floats at, Floats aside, Mask within) {
+                  Floats sag = radius != 0.f ? squared(aside) / (2 * radius) : none;
+                  Mask on_wall = within & (at > edge - spacing) & (point.z < top - lesser(depth, spacing) / 2);
+                  wall = choose(on_wall, wall + point + out * sag, wall), on_walls += on_wall ? floats(1.f) : none;
+                  for (int line = 0; line < LINES; ++line) {
+                    Floats before = edge - (.5f + .53f * (line + i % 8 / 8.f)) * spacing - at;
+                    gaps[line] = within & (before > 0.f) ? lesser(gaps[line], before) : gaps[line];
+                  }
+                });
+    float walls = sum_lanes(on_walls), gap = 0.f;
+    for (Floats each : gaps) gap += min_lanes(each) / LINES;
+    Vec found = walls > 0.f ? sum_components(wall) * (1.f / walls) : last + out * gap;
     if (walls > 0.f && radius != 0.f) found = found - out * (squared(cross(out, found - start).z) / (2 * radius));
-    edges[i] = with_w(found, 0.f);
+    if (first_lane()) edges[i] = with_w(found, 0.f);
   });
 }
 
@@ -229,22 +252,28 @@ ITEM_KERNEL probe_view(int count, const Point* probes, const float* fits, int fe
 }
 
 // The same, from the nearest layer of points in a thin column.
-ITEM_KERNEL probe_cloud(int count, const Point* probes, const float* fits, int features, PlanCloud plan, float* rises) {
-  for_each_item(count, [=](int i) {
+GROUP_KERNEL probe_cloud(int count, const Point* probes, const float* fits, int features, PlanCloud plan, float* rises) {
+  for_each_group(count, [=](int i) {
     Vec place = probe_place(i, probes, fits, features);
-    float up = probes[i].w > 0.f ? 1.f : -1.f, outermost = -INFINITY, sum = 0.f, points = 0.f;
+    float up = probes[i].w > 0.f ? 1.f : -1.f, outermost = -INFINITY;
     auto visit_column = [&](float rise, float reach, auto visit) {
       float radius = sqrtf(squared(reach) + squared(plan.spacing_mm));
-      visit_near(plan, place + vec3(0.f, 0.f, rise * up), radius, [&](Vec point) {
-        Vec offset = point - place;
-        if (squared(offset.x) + squared(offset.y) < squared(plan.spacing_mm) && magnitude(offset.z * up - rise) < reach)
-          visit(offset.z * up);
+      visit_near(plan, place + vec3(0.f, 0.f, rise * up), radius, [&](Vecs point, Mask live) {
+        Vecs offset = point - place;
+        Mask beside = squared(offset.x) + squared(offset.y) < squared(plan.spacing_mm);
+        visit(offset.z * up, Mask(live & beside & (magnitude(offset.z * up - rise) < reach)));
       });
     };
-    for (float reach = plan.spacing_mm; outermost == -INFINITY && reach < 2 * magnitude(probes[i].w); reach *= 2)
-      visit_column(0.f, reach, [&](float rise) { outermost = greater(outermost, rise); });
+    Floats highest = floats(-INFINITY), sums = floats(0.f), counts = floats(0.f);
+    for (float reach = plan.spacing_mm; outermost == -INFINITY && reach < 2 * magnitude(probes[i].w); reach *= 2) {
+      visit_column(0.f, reach, [&](Floats rise, Mask within) { highest = within ? greater(highest, rise) : highest; });
+      outermost = max_lanes(highest);
+    }
     if (outermost > -INFINITY)
-      visit_column(outermost, plan.spacing_mm, [&](float rise) { sum += rise, points += 1.f; });
-    rises[i] = points > 0.f ? up * sum / points : NAN;
+      visit_column(outermost, plan.spacing_mm, [&](Floats rise, Mask within) {
+        sums += within ? rise : floats(0.f), counts += within ? floats(1.f) : floats(0.f);
+      });
+    float sum = sum_lanes(sums), points = sum_lanes(counts);
+    if (first_lane()) rises[i] = points > 0.f ? up * sum / points : NAN;
   });
 }

@@ -133,9 +133,7 @@ class Gauge:
         surface, T = specimen.surface, specimen.T_plan_part
         if isinstance(surface, Grid):
             poses = {"to_plan": T[:3], "from_plan": np.linalg.inv(T)[:3]}
-            return "cloud", kernel_struct(
-                "PlanCloud", grid=surface.struct_with(None), spacing_mm=self._pixel_mm, **poses
-            )
+            return "cloud", kernel_struct("PlanCloud", grid=surface.struct, spacing_mm=self._pixel_mm, **poses)
         view = surface.projection.moved(T)
         return "view", kernel_struct(
             "PlanView", view=view.struct, unproject=np.linalg.inv(view.matrix), heights=surface.measured

@@ -82,3 +82,10 @@ def test_the_holes_and_studs_of_a_real_profiler_scan(data):
     drawing = calibrate([data / "profiler/blocks.png"], camera=camera, settings=Settings(checks=("shape",))).drawing
     found = sorted((feature.kind, round(feature.width_mm / 5) * 5) for feature in drawing.survey.features)
     assert found == [("hole", 10), ("hole", 10), ("hole", 30), *[("pin", 20)] * 3, *[("slot", 10)] * 4]
+
+
+def test_a_glint_in_the_place_of_a_hole_is_no_hole():
+    filled, frame = scan(PLATE.without("hole_1"), yaw=0.3), scan(yaw=0.3)
+    through = np.abs(frame.depth.astype(int) - filled.depth) > 100
+    (result,) = judged(taught(), DepthFrame(filled.depth * ~(through & (filled.depth > 0)), filled.camera))
+    assert (result.verdict, result.measurements["hole_1.diameter"].value_mm) == ("invalid", None)

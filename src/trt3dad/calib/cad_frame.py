@@ -27,7 +27,7 @@ def with_cad(device: Device, survey: Survey, cad_mm: Array) -> Survey | None:
     grid = Grid.of(device, cad_mm - middle_mm, 16)
     probes = upload_points(device, cad_mm[:256] - middle_mm)
     spacing_mm = max(survey.pixel_mm, 1.5 * point_spacing_mm(grid, probes))
-    gauge = Gauge(device, survey.features, survey.body, spacing_mm)
+    gauge = Gauge(device, [replace(each, shows_floor=False) for each in survey.features], survey.body, spacing_mm)
 
     def read(T_plan_cad: Array) -> Reading:
         up = T_plan_cad[2, :3]

@@ -42,7 +42,10 @@ def teach_drawing(
         (T_plan_template, has_face), known = find_plan(scans), []
     survey = survey_part(scans, T_plan_template, has_face and is_rigid, known if is_rigid else None)
     survey = replace(
-        survey, template=row, T_plan_scans={key: T_plan_template @ T for key, T in T_template_scans.items()}
+        survey,
+        template=row,
+        leeway_mm=poses[row][0].least_depth_mm,
+        T_plan_scans={key: T_plan_template @ T for key, T in T_template_scans.items()},
     )
     drawn, warnings = with_cad(preparer.device, survey, cad.points_mm + cad.origin_mm) if cad else None, []
     if cad and not drawn:

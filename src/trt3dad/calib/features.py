@@ -18,6 +18,7 @@ _SMALLEST_ALONE = 9  # in a lone scan, which has no other to tell a hole from a 
 MOST_FEATURES = 200
 _MOST_LEVELS = 48
 _ROUND = 1.25  # length over width, in the coarse top view
+_LIT = 0.4  # of a hole: with so much in view in every good scan, no turn of the part puts all of it in shadow
 _ALL_AROUND = 0.85  # of an outline
 _SHADOW_CELLS = 6  # how much further out a pin's face is looked for, where it casts a shadow
 _ABRUPT = 6  # a step is so many times what its face falls in three cells, which no contour of a dome is
@@ -43,7 +44,7 @@ def find_features(
         *known,
         *filter(None, (_with_heights(view, each, void_mm, step_mm, pixel_mm) for each in outlines.values())),
     ]
-    suggested = features
+    features = suggested = [replace(feature, shows_floor=False) for feature in features]
     for _ in range(2):
         features = _refined(features, read(features))
     readings = read(features)
@@ -57,7 +58,8 @@ def find_features(
     kept: list[Feature] = []
     for row in [*range(len(known)), *confirmed]:
         if not any(_same(features[row], other) for other in kept):
-            kept.append(features[row])
+            shows_floor = features[row].kind != "pin" and min(reading.lit[row] for reading in readings) > _LIT
+            kept.append(replace(features[row], shows_floor=bool(shows_floor)))
     return _in_reading_order(kept[:MOST_FEATURES])
 
 

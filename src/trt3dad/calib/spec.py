@@ -21,6 +21,7 @@ from trt3dad.runtime.settings import Settings
 from trt3dad.runtime.shape.reasons import rounded
 
 _PART_ROW = -1
+_VARIATION = 5e-4  # of the part's size
 _MOST_REMEMBERED = 5000
 _UNSTEADY_PIXELS = 1.5  # an end that wanders further is the edge of the view, or no edge at all
 _HELD_SIGMAS = 4  # a tolerance under so many standard deviations rejects good parts by chance
@@ -190,7 +191,10 @@ def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimensio
     resolution_mm = math.hypot(_resolution_mm(survey, row, key), EDGE_BIAS_SHARE * survey.edge_bias_mm)
     mean = replace(survey, good_mm=good_mm.mean(axis=0, keepdims=True).filled(np.nan))
     offset_mm = float(_errors_mm(mean, callout, key, nominal_mm)[0])
-    learned_mm = limits.limit([offset_mm], max(spread_mm, resolution_mm), count, settings.sensitivity)
+    # A few parts can also hide how parts vary, which a feature's own size feels less than its place does.
+    size_mm = max(survey.top_view.heights_mm.shape) * survey.top_view.cell_mm
+    hidden_mm = math.hypot(resolution_mm, _VARIATION * size_mm * (1 if row == _PART_ROW or key == "position" else 0.5))
+    learned_mm = limits.limit([offset_mm], max(spread_mm, hidden_mm), count, settings.sensitivity) + survey.leeway_mm
     if key in ("height", "flatness"):  # what is let through as a bump or a bow is no fault under another name
         learned_mm = max(learned_mm, settings.shape.defect_depth_mm or 0.0)
     return Limit(

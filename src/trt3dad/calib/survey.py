@@ -114,6 +114,7 @@ def survey_part(scans: GoodScans, T_plan_template: Array, has_face: bool, known:
         pixel_mm=scans.pixel_mm,
         noise_mm=scans.noise_mm,
         edge_bias_mm=scans.edge_bias_mm,
+        leeway_mm=0.0,
         features=features,
         body=body,
         has_datum=has_datum,

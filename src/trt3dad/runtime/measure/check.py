@@ -149,9 +149,14 @@ class DrawingCheck:
             named += [defect.model_copy(update={"name": f"{name} {worst.how}"}) for defect in own or [place]]
         reasons = [str(fault) for fault in faults[:_MOST_NAMED]]
         reasons[-1] += f" (and {len(faults) - _MOST_NAMED} more)" * (len(faults) > _MOST_NAMED)
-        reason = "; ".join(reasons + ([describe_defects(others)] if others else []))
-        finding = replace(shape, reason=reason, conclusive=True, defects=named + others)
-        return _scored(finding, max(fault.ratio for fault in faults))
+        # A far plainer flaw elsewhere is the likelier cause: a dent bends the face's fit too.
+        worst_ratio = max(fault.ratio for fault in faults)
+        if others:
+            reasons.insert(
+                0 if faults[0].key and shape.score.ratio > 2 * worst_ratio else len(reasons), describe_defects(others)
+            )
+        finding = replace(shape, reason="; ".join(reasons), conclusive=True, defects=named + others)
+        return _scored(finding, worst_ratio)
 
 
 def _with_unmeasured(finding: Finding, names: list[str], remedy: str) -> Finding:

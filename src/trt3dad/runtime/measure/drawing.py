@@ -37,6 +37,8 @@ class Survey:
     pixel_mm: float
     noise_mm: float
     edge_bias_mm: float
+    leeway_mm: float
+    """What loosely made parts, such as cartons, may differ by anywhere."""
     features: list[Feature]
     body: Body
     has_datum: bool

@@ -41,6 +41,8 @@ class Feature:
     """Where a pin is highest: between two radii, and at what height. A screw's socket is left out."""
     form_mm: float = 0.0
     """How far an edge may lie off the outline and still count. A hexagon needs more than a circle."""
+    shows_floor: bool = False
+    """Whether the sensor always saw something through the hole. If so, no data there is a glint and no hole."""
 
     @property
     def centre(self) -> complex:

@@ -16,6 +16,7 @@ X, Y, LENGTH, WIDTH, HEIGHT, FLATNESS = range(6)
 """The columns of a reading."""
 _FIT = {name: kernel_constant(f"FIT_{name}") for name in ("X", "Y", "GROWTH", "STRETCH", "SUPPORT", "RMS")}
 LEAST_SUPPORT = 0.5  # of an outline: a shorter arc holds no centre
+_UNLIT = 0.05  # of the probes in a hole
 _SAME_SURFACE_PIXELS = 1.5
 
 
@@ -59,6 +60,8 @@ class Reading:
     support: Array
     """The share of each outline that was found."""
     rms_mm: Array
+    lit: Array
+    """The share of the probes within each outline that had data."""
     faces_mm: Array
     """The height of the face around each."""
     side_edges: Array
@@ -69,6 +72,7 @@ class Gauge:
     def __init__(self, device: Device, features: Sequence[Feature], body: Body, pixel_mm: float) -> None:
         self._device, self._body, self._pixel_mm, self._count = device, body, pixel_mm, len(features)
         self._is_pin = np.array([feature.kind == "pin" for feature in features], bool)
+        self._shows_floor = np.array([feature.shows_floor for feature in features], bool)
         self._drawn_mm = np.reshape([(f.x_mm, f.y_mm, f.length_mm, f.width_mm) for f in features], (-1, 4))
         self._cuts_mm = np.array([(feature.top_mm + feature.foot_mm) / 2 for feature in features])
         self._faces_mm = np.array([feature.face_mm for feature in features])
@@ -96,7 +100,8 @@ class Gauge:
         features_mm[:, WIDTH] += growth_mm
         features_mm[:, LENGTH] += growth_mm - 2 * fits[:, _FIT["STRETCH"]]
         features_mm[:, HEIGHT] = np.where(self._is_pin, tops_mm - faces_mm, np.nan)
-        found = fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT
+        lit = np.isfinite(rises_mm[0 : 2 * count : 2]).mean(axis=1)
+        found = (fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT) & ~(self._shows_floor & (lit < _UNLIT))
         features_mm[~found] = np.nan
         missing = ~found & np.where(self._is_pin, tops_mm < self._cuts_mm, tops_mm > self._cuts_mm)
 
@@ -108,7 +113,7 @@ class Gauge:
         if len(self._body.top):
             values_mm[count, HEIGHT] = self._height_mm(self._levels_mm + means_mm, specimen)
         values_mm[count, FLATNESS] = self._flatness_mm(rises_mm[rows:].ravel())
-        return Reading(values_mm, missing, fits[:, _FIT["SUPPORT"]], fits[:, _FIT["RMS"]], faces_mm, side_edges)
+        return Reading(values_mm, missing, fits[:, _FIT["SUPPORT"]], fits[:, _FIT["RMS"]], lit, faces_mm, side_edges)
 
     def _height_mm(self, levels_mm: Array, specimen: Specimen) -> float:
         """From what each row of probes found. Unknown if the place that should be highest gave no data."""

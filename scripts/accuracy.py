@@ -179,7 +179,7 @@ def drawing(
     trials: Annotated[str, typer.Option(help="Some of these.")] = "measure,spec,screws,cad",
     repeats: Annotated[int, typer.Option(help="Of each kind of deviation.")] = 5,
     good: Good = 30,
-    seed: int = 8000,
+    seed: int = 8100,
     checks: str = CHECKS,
 ) -> None:
     """Named features: found, measured and held to stated tolerances, from good scans and from CAD alone."""

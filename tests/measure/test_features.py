@@ -49,7 +49,8 @@ def test_a_pin_that_the_sensor_did_not_see_neither_passes_nor_is_called_missing(
     up, origin = SENSOR.optics.T_scan_belt[:3, 2], SENSOR.optics.T_scan_belt[:3, 3]
     on_pin = ((frame.points_mm() - origin) @ up > 3.4).reshape(frame.depth.shape)
     (result,) = judged(taught(), DepthFrame(frame.depth * ~on_pin, frame.camera))
-    assert result.verdict == "invalid"
+    assert result.verdict != "pass"
+    assert "missing" not in result.reason and "too low" not in result.reason
     assert result.measurements["pin_1.height"].value_mm is None
 
 

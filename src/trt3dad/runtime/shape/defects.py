@@ -77,8 +77,10 @@ class Finder:
             main = 1 if (z[own].clip(-CLIP, CLIP) ** 3).sum() > 0 else -1
             for sign in (main, -main)[: 1 + (np.count_nonzero(-main * z[own] > CLIP) > 2)]:
                 displaced = own[sign * z[own] >= min(DISPLACED, (sign * z[own]).max())]
-                # The highest of many points is lifted by its noise, so a broad defect's depth is taken further down.
-                depth_mm = float(np.sort(sign * depths_mm[displaced])[-1 - min(len(displaced) // 80, 12)])
+                # The highest of many points is lifted by its noise, so it is averaged with those that are as high
+                # but for theirs.
+                own_mm = sign * depths_mm[displaced]
+                depth_mm = float(own_mm[own_mm >= own_mm.max() - 1.5 * sigmas_mm[displaced]].mean())
                 summit = displaced[sign * depths_mm[displaced] >= min(0.8 * depth_mm, depth_mm)]
                 area_mm2 = len(displaced) * self._part.spacing_mm**2
                 kind: Literal["dent", "bump", "extra"] = "dent" if sign < 0 else "bump"

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,14 +130,16 @@ class MixedDetector:
         with self._hardware.device.stage("type"):
             if (distances := self._distances(scan)) is None:
                 return None
-        trials = []
-        for name in sorted(distances, key=distances.__getitem__):
-            if distances[name] > min(distances.values()) + RIVAL_DISTANCE:
-                break
+        farthest = min(distances.values()) + RIVAL_DISTANCE
+        rivals, trials = (
+            sorted((name for name in distances if distances[name] <= farthest), key=distances.__getitem__),
+            [],
+        )
+        for name in rivals:
             if (trial := self._try(name, scan)) is None:
                 return None
             if trial.result.verdict == "pass":
-                self._refuse_doubt(name, scan)
+                self._refuse_doubt(name, rivals[len(trials) + 1 :], trials, scan)
                 outcome["bank"] = name
                 return trial.examination
             trials.append(trial)
@@ -170,22 +173,24 @@ class MixedDetector:
         examination = self._types[name].detector.examine(scan)
         return _Trial(name, examination, judge(examination)) if examination else None
 
-    def _refuse_doubt(self, name: str, scan: Scan) -> None:
-        for other in sorted(other for bank, other in self._may_pass if bank == name):
-            if (trial := self._try(other, scan)) and trial.result.verdict != "reject":
-                raise ScanError(f"it may be {name} or {other}; tighten the limits that tell the two apart")
+    def _refuse_doubt(self, name: str, untried: list[str], tried: list[_Trial], scan: Scan) -> None:
+        """Each rival whose parts this bank may pass must reject the part."""
+        further = (self._try(other, scan) for other in untried if (name, other) in self._may_pass)
+        for trial in chain(tried, further):
+            if trial and (name, trial.name) in self._may_pass and trial.result.verdict != "reject":
+                raise ScanError(f"it may be {name} or {trial.name}; tighten the limits that tell the two apart")
 
     def _confuses(self, name: str, other: str) -> bool:
         """Whether a bank comes near to passing another type's good scans."""
         (detector, model, _), (_, others_model, references) = self._types[name], self._types[other]
-        if min(map(model.distance, others_model.signatures)) > RIVAL_DISTANCE + STRANGER_DISTANCE:
+        if min(map(model.distance, others_model.signatures)) > 2 * RIVAL_DISTANCE:
             return False
         preparer, scores = Preparer(detector.device, detector.bank.sensor, detector.bank.settings), []
         for reference in references[:2]:
             examination = detector.check(preparer.part(reference), Resampled(PointCloud(reference.points_mm)))
-            scores.append(judge(examination).score or 0.0)
+            scores.append(max(finding.score.ratio for finding in examination.findings.values()))
         detector.device.take_spans()
-        if 0 < min(scores) <= 1:
+        if min(scores) <= 1:
             logging.getLogger(__name__).warning(f"trt3dad: {name} passes good parts of {other}, which will be invalid")
         return min(scores) < CLEAR_SCORE
 

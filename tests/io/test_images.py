@@ -165,4 +165,5 @@ def test_info_gives_a_height_maps_steps_and_leaves_codes_out(tmp_path):
     points[np.isnan(points[:, 0])] = 0.8, 2.4, -99.9999
     np.save(tmp_path / "a.npy", points)
     info = describe_file(tmp_path / "a.npy")
+    assert info.bbox_min[2] > -21
     assert (info.kind, info.coded_points, info.steps) == ("point cloud", 1, pytest.approx((0.16, 0.8)))

@@ -28,9 +28,9 @@ def command(
     if info.faces:
         rows["faces"] = f"{info.faces:,} triangles"
     rows["dropped"] = f"{info.dropped_points:,} without data"
+    rows["dropped"] += f", {info.coded_points:,} of them with a code for that" * bool(info.coded_points)
     if info.kind == "point cloud":
         rows["dropped"] += f"; inspection also drops {info.zero_points:,} at (0, 0, 0)"
-        rows["dropped"] += f", {info.coded_points:,} with a no-data code" * bool(info.coded_points)
         rows["dropped"] += f" and {info.duplicate_points:,} duplicates"
     for axis, low, high in zip("xyz", info.bbox_min or (), info.bbox_max or (), strict=False):
         rows[axis] = f"{low:.10g} to {high:.10g} ({high - low:.5g}{unit} across)"

@@ -36,7 +36,7 @@ class ScanInfo(BaseModel):
     zero_points: int = 0
     """Of `points`, those at (0, 0, 0), which a cloud's inspection takes for no data."""
     coded_points: int = 0
-    """Of `points`, those whose z is a no-data code."""
+    """Of `dropped_points`, those whose z is a no-data code."""
     duplicate_points: int = 0
     bbox_min: list[float] | None = None
     bbox_max: list[float] | None = None
@@ -53,9 +53,9 @@ def describe_file(path: Path, camera: AnyCamera | None = None) -> ScanInfo:
     if isinstance(stored, Mesh):
         info.kind, info.faces, points = "mesh", len(stored.faces), stored.vertices
     elif isinstance(stored, PointCloud):
-        info.unit, points, cleaned = stored.unit, stored.points, without_codes(stored)
-        info.coded_points = int(np.isnan(cleaned.points[..., 2]).sum() - np.isnan(points[..., 2]).sum())
-        if grid := find_grid(PointCloud(cleaned.points), "mm", 1):
+        info.unit, points = stored.unit, without_codes(stored).points
+        info.coded_points = int(np.isnan(points[..., 2]).sum() - np.isnan(stored.points[..., 2]).sum())
+        if grid := find_grid(PointCloud(points), "mm", 1):
             info.steps = grid.height_map.camera.x_step_mm, grid.height_map.camera.y_step_mm
     elif isinstance(stored, HeightMap):
         info.kind, info.unit, points = "height map", "mm", stored.points_mm().reshape(*stored.heights.shape, 3)

@@ -103,7 +103,9 @@ class DrawingCheck:
                 excused = optional or missing[callouts[name].row]
                 unmeasured += [] if excused else [f"{PART}.{key}" if name == PART else name]
             elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
-                faults.append(_Fault(name, key, round(error_mm, 4), limit.tolerance_mm))
+                # A dent bends the fitted surface a little, and is the better name for it.
+                if key != "flatness" or limit.stated or not (shape.defects and shape.score.ratio > ratio):
+                    faults.append(_Fault(name, key, round(error_mm, 4), limit.tolerance_mm))
             else:
                 worst = max(worst, ratio)
         finding = _scored(replace(shape, measurements=measurements, reading_mm=reading_mm), worst)

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,17 @@ def test_recordings_give_way_when_they_hold_too_much(sampled, monkeypatch):
     monkeypatch.setattr(recording, "_MOST_BYTES", 100_000)
     assert all(sampled.matches(*sampled(count)) for count in (1100, 50_000, 1100, 1100))
     assert low_lots.calls == 3
+
+
+def test_a_recording_keeps_no_object_alive():
+    class Template:
+        wanted = 20
+
+    def work(device, points, template):
+        return sample_about(device, points, template.wanted, room=40)
+
+    with CpuDevice() as device:
+        gone = weakref.ref(template := Template())
+        device.replay(work, points=np.zeros((100, 4), np.float32), template=template)
+        del template
+        assert gone() is None

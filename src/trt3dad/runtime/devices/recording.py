@@ -175,4 +175,5 @@ def _likeness(value: Any) -> Hashable:
     if isinstance(value, np.ndarray | Buffer):
         return isinstance(value, Buffer), value.shape, value.dtype
     # An object such as a template is not kept alive, and its recordings go after it.
-    return weakref.ref(value) if type(value).__weakrefoffset__ and type(value).__hash__ is object.__hash__ else value
+    kind: Any = type(value)
+    return weakref.ref(value) if kind.__weakrefoffset__ and kind.__hash__ is object.__hash__ else value

@@ -52,7 +52,8 @@ def top_view(points_mm: Array, spacing_mm: float) -> TopView:
         gaps = solid & (heights_mm[1:-1, 1:-1] < around_mm[..., 5] - 2 * cell_mm)
         if gaps.sum() < _MOST_GAPS * solid.sum() or cell_mm > extent_mm.max() / 16:
             x_mm, y_mm = (low_mm - 2 * cell_mm).tolist()
-            return TopView(np.where(np.isfinite(around_mm[..., 4]), around_mm[..., 4], np.nan), (x_mm, y_mm), cell_mm)
+            tops_mm = around_mm[..., 4] if solid.any() else heights_mm[1:-1, 1:-1]  # a sheet on its edge is all specks
+            return TopView(np.where(np.isfinite(tops_mm), tops_mm, np.nan), (x_mm, y_mm), cell_mm)
         cell_mm *= 1.2
 
 
@@ -88,7 +89,7 @@ def squared_up(view: TopView, marks: Sequence[complex]) -> Array:
     rows, columns = np.nonzero(np.isfinite(view.heights_mm))
     weights = view.heights_mm[rows, columns] - np.nanmin(view.heights_mm) + view.cell_mm
     bulk = (view.places(rows, columns) - middle) @ weights * np.exp(-0.3j)  # askew, so that no symmetry gives a tie
-    return planar_move(-np.angle(choices[np.cos(np.angle(choices / bulk)).argmax()]), middle)
+    return planar_move(-np.angle(choices[np.cos(np.angle(choices * bulk.conjugate())).argmax()]), middle)
 
 
 def planar_move(turn_rad: float, origin: complex, level_mm: float = 0.0) -> Array:

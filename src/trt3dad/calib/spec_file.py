@@ -51,11 +51,7 @@ def read_spec(path: Path | str) -> Spec:
         raise SpecError(f"{name}: {error.strerror}; check the path and its permissions") from error
     if len(data) > _MOST_BYTES:
         raise SpecError(f"{name} is over {_MOST_BYTES:,} bytes, so it is no specification; see trt3dad spec")
-    try:
-        text = data.decode(json.detect_encoding(data))  # PowerShell's > writes UTF-16
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return parse_spec(text, name)
+    return parse_spec(data.decode(json.detect_encoding(data), "replace"), name)  # PowerShell's > writes UTF-16
 
 
 def parse_spec(text: str, name: str = "the specification") -> Spec:

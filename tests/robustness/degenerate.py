@@ -81,9 +81,10 @@ class GuardedPool(MemoryPool):
 def main(library, engines, seed="0"):
     device = CpuDevice(library=Path(library))
     device.memory = GuardedPool(device._allocate)
+    device.records = False  # a recording shares out its own blocks, with no guards between
     if seed == "overrun":
         device.launch(
-            "flag_low_lots", 3000, points=device.zeros((2500, 4)), below=0.5, flags=device.zeros(9000, np.int32)
+            "flag_low_lots", 3000, points=device.zeros((2500, 4)), wanted=1500, flags=device.zeros(9000, np.int32)
         )
     scans, outcomes = degenerate_clouds(int(seed)) | degenerate_frames(), Counter()
     sampler = Sampler(build_part("bracket"), Conditions(points=3000))

@@ -19,7 +19,7 @@ _SIZE = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE)
 RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
-    "deviation": Resolution(of_mean=0.08),  # the largest of many responses varies that little
+    "deviation": Resolution(absolute=1e-3, of_mean=0.08),  # the largest of many responses varies that little
     "material_px": Resolution(absolute=1.5),
     "blind_px": Resolution(absolute=1.5, of_mean=0.7),  # sizes of gaps have a long tail
     "length_mm": _SIZE,

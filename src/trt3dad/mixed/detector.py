@@ -131,10 +131,8 @@ class MixedDetector:
             if (distances := self._distances(scan)) is None:
                 return None
         farthest = min(distances.values()) + RIVAL_DISTANCE
-        rivals, trials = (
-            sorted((name for name in distances if distances[name] <= farthest), key=distances.__getitem__),
-            [],
-        )
+        rivals = sorted((name for name in distances if distances[name] <= farthest), key=distances.__getitem__)
+        trials: list[_Trial] = []
         for name in rivals:
             if (trial := self._try(name, scan)) is None:
                 return None

@@ -94,6 +94,7 @@ def learn_noise(
     sample = Sample(bins, rows, patches.rings[0])
 
     def learn(column: int, values: Array, power: int) -> Array:
+        values = np.where(values == 0, np.float32(1e-6), values)  # exact scans would leave no spread to divide by
         factors[..., column] = sample.fit_factors(values, power)
         normalised = values / sample.spreads(factors[..., column])
         places[..., column] = sample.fit_places(normalised)

@@ -52,7 +52,9 @@ def top_view(points_mm: Array, spacing_mm: float) -> TopView:
         gaps = solid & (heights_mm[1:-1, 1:-1] < around_mm[..., 5] - 2 * cell_mm)
         if gaps.sum() < _MOST_GAPS * solid.sum() or cell_mm > extent_mm.max() / 16:
             x_mm, y_mm = (low_mm - 2 * cell_mm).tolist()
-            tops_mm = around_mm[..., 4] if solid.any() else heights_mm[1:-1, 1:-1]  # a sheet on its edge is all specks
+            tops_mm = around_mm[..., 4]
+            if not np.isfinite(tops_mm).any():  # a sheet on its edge is all specks
+                tops_mm = heights_mm[1:-1, 1:-1]
             return TopView(np.where(np.isfinite(tops_mm), tops_mm, np.nan), (x_mm, y_mm), cell_mm)
         cell_mm *= 1.2
 

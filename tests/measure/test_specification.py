@@ -110,7 +110,7 @@ def test_a_serial_number_is_ignored_at_either_end_of_a_symmetric_part():
 
 
 def test_the_good_parts_own_serial_numbers_loosen_no_limit():
-    good = [scan(PLATE, seed, engraved(seed), yaw=1.3 * seed) for seed in range(5)]
+    good = [scan(PLATE, seed, engraved(seed), yaw=1.3 * seed + 0.2) for seed in range(5)]
     bank = calibrate(good, background=BELT, settings=SETTINGS, spec=parse_spec(SERIAL))
     results = judged(bank, scan(flaws=engraved(9)), scan(flaws=[*engraved(9), Flaw((5, 8, 3), 5, -0.3)]))
     assert [result.verdict for result in results] == ["pass", "reject"]

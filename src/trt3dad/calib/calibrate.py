@@ -170,14 +170,14 @@ def _ignores_anew(bank: Bank, drawing: Drawing) -> bool:
 
 def _without_doubts(bank: Bank) -> Bank:
     """Those of its drawing, which is about to change."""
-    outdated = doubts(bank.drawing) if bank.drawing else []
+    outdated = doubts(bank.drawing, bank.report.smallest_dent_mm) if bank.drawing else []
     warnings = [warning for warning in bank.report.warnings if warning not in outdated]
     return bank.changed(report=bank.report.model_copy(update={"warnings": warnings}))
 
 
 def _finished(bank: Bank, hardware: Hardware, kit: Sequence[KitPart]) -> Bank:
     """Every new bank ends here, so none escapes the kit."""
-    warnings = bank.report.warnings + (doubts(bank.drawing) if bank.drawing else [])
+    warnings = bank.report.warnings + (doubts(bank.drawing, bank.report.smallest_dent_mm) if bank.drawing else [])
     return with_kit(bank.changed(report=bank.report.model_copy(update={"warnings": warnings})), hardware, kit)
 
 

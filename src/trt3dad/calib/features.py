@@ -47,6 +47,9 @@ def find_features(
     features = suggested = [replace(feature, shows_floor=False) for feature in features]
     for _ in range(2):
         features = _refined(features, read(features))
+    features = [
+        replace(each, crown_mm=_crown_mm(view, each, step_mm)) if each.kind == "pin" else each for each in features
+    ]
     readings = read(features)
     support = np.array([reading.support for reading in readings]).T
     rms_mm = np.median([reading.rms_mm for reading in readings], axis=0)

@@ -24,7 +24,7 @@ _PART_ROW = -1
 _VARIATION = 5e-4  # of the part's size
 _MOST_REMEMBERED = 5000
 _UNSTEADY_PIXELS = 1.5  # an end that wanders further is the edge of the view, or no edge at all
-_HELD_SIGMAS = 4  # a tolerance under so many standard deviations rejects good parts by chance
+_HELD_SIGMAS = 6  # with fewer standard deviations to a tolerance, parts a third off its limit are misjudged by chance
 
 
 def specify(survey: Survey, stated: Spec, settings: Settings, earlier: Drawing | None) -> Drawing:
@@ -83,9 +83,14 @@ def surviving(stated: Spec, survey: Survey) -> Spec:
     return Spec(features=features, zones=stated.zones)
 
 
-def doubts(drawing: Drawing) -> list[str]:
-    """The stated tolerances that good parts would break."""
-    shaky, broken = defaultdict(list), []
+def doubts(drawing: Drawing, smallest_dent_mm: float | None) -> list[str]:
+    """The stated limits that good parts would break, or that the sensor cannot hold."""
+    shaky = defaultdict(list)
+    broken = [
+        f"this sensor cannot hold a defect depth of {zone.defect_depth_mm:g} mm in {name}: dents that shallow can pass"
+        for name, zone in drawing.zones.items()
+        if zone.defect_depth_mm and zone.defect_depth_mm < (smallest_dent_mm or math.inf)
+    ]
     for name, callout in drawing.callouts.items():
         for key, limit in callout.limits.items():
             errors_mm = _errors_mm(drawing.survey, callout, key, limit.nominal_mm)
@@ -103,7 +108,7 @@ def doubts(drawing: Drawing) -> list[str]:
                 )
     return broken + [
         f"the sensor cannot hold a tolerance of {tolerance_mm:g} mm on {', '.join(key for key, _ in found)}: "
-        f"good parts repeat to {(spread_mm := max(each for _, each in found)):.2g} mm, so some will be rejected; "
+        f"good parts repeat to {(spread_mm := max(each for _, each in found)):.2g} mm, so some will be misjudged; "
         f"allow {rounded(1.05 * _HELD_SIGMAS * spread_mm)} mm, or bring the sensor closer"
         for tolerance_mm, found in shaky.items()
     ]

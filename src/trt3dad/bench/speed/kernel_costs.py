@@ -21,6 +21,10 @@ def _largest(scales: Any) -> int:
     return int(scales.sizes[scales.count - 1])
 
 
+def _placing(placement: Any) -> int:
+    return int(_TRANSFORM + _POLYNOMIAL + 20 * placement.node_count)
+
+
 def _flagged(flags: Any, count: int) -> int:
     return count if flags is None else int(CpuDevice.view(flags)[:count].astype(bool).sum())
 
@@ -81,7 +85,9 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
         6 * _POINT,
     ),
     "step_poses": lambda a: (a.count, 28 * a.chunks + _SOLVE, 28 * _WORD * a.chunks + 6 * _POINT),
-    "place_points": lambda a: (a.count, _TRANSFORM + _POLYNOMIAL, 2 * _POINT),
+    "place_points": lambda a: (a.count, _placing(a.placement), 2 * _POINT),
+    "weigh_heights": lambda a: (a.count, _placing(a.placement) + _DISC + 10, 3 * _POINT + 9 * _WORD),
+    "step_warp": lambda a: (a.point_count, 35 * a.nodes, 8 * _WORD),
     "write_equations": lambda a: (a.count, _TRANSFORM + _DISC + 21 * 6 + 20, 4 * _POINT + 65 * _WORD),
     "multiply_rows": lambda a: (a.length, 64 * 65, 64 * _WORD),
     "step_deformation": lambda a: (1, 64**3 / 3, 64 * 64 * _WORD),

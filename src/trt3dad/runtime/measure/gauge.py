@@ -16,6 +16,7 @@ X, Y, LENGTH, WIDTH, HEIGHT, FLATNESS = range(6)
 """The columns of a reading."""
 _FIT = {name: kernel_constant(f"FIT_{name}") for name in ("X", "Y", "GROWTH", "STRETCH", "SUPPORT", "RMS")}
 LEAST_SUPPORT = 0.5  # of an outline: a shorter arc holds no centre
+_FEWEST_PROBES = 8  # a tall pin hides or shadows most of the face around it
 _UNLIT = 0.05  # of the probes in a hole
 _SAME_SURFACE_PIXELS = 1.5
 
@@ -89,7 +90,7 @@ class Gauge:
     def __call__(self, specimen: Specimen) -> Reading:
         count, rows = self._count, len(self._levels_mm)
         edges, fits, rises_mm = self._sense(specimen)
-        means_mm = agreed_means(rises_mm[:rows], _SAME_SURFACE_PIXELS * self._pixel_mm)
+        means_mm = agreed_means(rises_mm[:rows], _SAME_SURFACE_PIXELS * self._pixel_mm, _FEWEST_PROBES)
         tops_mm = self._levels_mm[0 : 2 * count : 2] + means_mm[0 : 2 * count : 2]
         faces_mm = self._faces_mm + means_mm[1 : 2 * count : 2]
 

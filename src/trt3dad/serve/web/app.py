@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 
-from trt3dad.errors import ScanError, Trt3dadError
+from trt3dad.errors import ScanError, Trt3dadError, confined_to_scan
 from trt3dad.io.scans import decode_scan
 from trt3dad.runtime.camera import AnyCamera
 from trt3dad.runtime.scan import Scan
@@ -102,7 +102,8 @@ def _commands(station: Station, camera: AnyCamera | None) -> APIRouter:
 
     def decode(file: UploadFile) -> Scan | ScanError:
         try:
-            return decode_scan(file.file.read(), file.filename or "", camera or station.banks.active.bank.camera)
+            with confined_to_scan():
+                return decode_scan(file.file.read(), file.filename or "", camera or station.banks.active.bank.camera)
         except ScanError as error:
             return error
 

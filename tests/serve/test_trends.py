@@ -18,6 +18,7 @@ from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.result import Defect, Measurement, Pose, Result
 from trt3dad.serve.archive import Selection, search
+from trt3dad.serve.history.schema import cause
 from trt3dad.serve.trends.capability import control_chart
 from trt3dad.serve.trends.summary import summarise
 from trt3dad.serve.web.pacer import Pacer
@@ -82,6 +83,20 @@ def test_trends_agree_with_the_records(shift):
     moving_range_mm = statistics.mean(abs(a - b) for a, b in pairwise(values_mm))
     assert chart.cpk == pytest.approx(margin_mm / (3 * moving_range_mm / 1.128), rel=1e-4)
     assert chart.ppk == pytest.approx(margin_mm / (3 * statistics.stdev(values_mm)), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("value_mm", "defect", "heading"),
+    [
+        (None, "", "dent"),  # the part lay on another side
+        (5.2, "", "dent"),
+        (5.2001, "", "hole_1.diameter"),
+        (None, "hole_1 missing", "hole_1 missing"),
+    ],
+)
+def test_a_reject_is_counted_under_a_measurement_only_if_that_failed(value_mm, defect, heading):
+    defects = [Defect(kind="dent", name=defect, center_mm=(0, 0, 0), depth_mm=1, area_mm2=1)]
+    assert cause(judged(1, "reject", measurements=sized(value_mm, 0.2), defects=defects).record) == heading
 
 
 def test_a_drift_lowers_ppk_and_leaves_the_control_limits_but_not_cpk():

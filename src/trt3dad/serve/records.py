@@ -41,8 +41,21 @@ class Record(Result):
 
 
 def is_outside(measurement: Measurement) -> bool:
+    """Or unmeasured. Rounded as the verdict is, since in floats 5.2 lies more than 0.2 from 5."""
     value_mm = measurement.value_mm
-    return value_mm is None or abs(value_mm - measurement.nominal_mm) > measurement.tolerance_mm
+    return value_mm is None or abs(round(value_mm - measurement.nominal_mm, 4)) > measurement.tolerance_mm
+
+
+def failed_measurements(result: Result) -> dict[str, str]:
+    """Each with its heading, a missing feature's first. One that only was not seen has not failed."""
+    named = {defect.name for defect in result.defects}
+    missing, outside = {}, {}
+    for name, measurement in result.measurements.items() if result.verdict == "reject" else ():
+        if (heading := f"{name.rpartition('.')[0]} missing") in named:
+            missing[name] = heading
+        elif measurement.value_mm is not None and is_outside(measurement):
+            outside[name] = name
+    return missing | outside
 
 
 class Change(BaseModel):

@@ -15,7 +15,7 @@ import numpy as np
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.serve.history.scans import scan_path
-from trt3dad.serve.records import Record, is_outside
+from trt3dad.serve.records import Record, failed_measurements
 
 FILE_NAME = "history.sqlite"
 APPLICATION_ID = 0x54334448
@@ -113,13 +113,8 @@ def cause(record: Record) -> str:
     if record.verdict != "reject":
         return ""
     failed = [name for name, check in record.checks.items() if check.ratio > 1]
-    out = [
-        f"{name.rpartition('.')[0]} not found" if measurement.value_mm is None else name
-        for name, measurement in record.measurements.items()
-        if is_outside(measurement)
-    ]
     defects = [defect.name or defect.kind for defect in record.defects]
-    ranked = [*{"identity"} & set(failed), *out, *defects, *reversed(failed)]
+    ranked = [*{"identity"} & set(failed), *failed_measurements(record).values(), *defects, *reversed(failed)]
     return ranked[0] if ranked else "other"
 
 

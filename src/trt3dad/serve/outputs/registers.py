@@ -1,6 +1,6 @@
 """A result as a PLC reads it: 16-bit registers, with lengths as pairs in micrometres."""
 
-from trt3dad.serve.records import Record
+from trt3dad.serve.records import Record, is_outside
 
 VERDICT_CODES = {"pass": 1, "reject": 2, "empty": 3, "invalid": 4}
 CHECK_BITS = {"identity": 1, "surface": 2, "shape": 4}
@@ -18,7 +18,7 @@ def result_registers(record: Record) -> list[int]:
     first = [(d.depth_mm, d.area_mm2, *d.center_mm) for d in record.defects[:1]]
     registers += [half for value in (first[0] if first else [0.0] * 5) for half in _pair(value)]
     measurements = list(record.measurements.values())
-    outside = [m.value_mm is None or abs(m.value_mm - m.nominal_mm) > m.tolerance_mm for m in measurements]
+    outside = [is_outside(measurement) for measurement in measurements]
     registers += [record.part_type, NO_COVERAGE if record.coverage is None else _word(record.coverage * 1000)]
     registers += [_word(len(measurements)), _word(outside.index(True) + 1 if any(outside) else 0)]
     registers += [half for measurement in measurements[:MAX_MEASUREMENTS] for half in _pair(measurement.value_mm)]

@@ -71,7 +71,7 @@ def control_chart(
         tolerance_mm=tolerance_mm,
         count=count,
         unmeasured=len(measured) - count,
-        outside=int(np.count_nonzero(np.abs(values_mm - nominal_mm) > tolerance_mm)),
+        outside=int(np.count_nonzero(np.abs(values_mm - nominal_mm).round(4) > tolerance_mm)),
         mean_mm=float(values_mm.mean()),
         sigma_within_mm=float(np.abs(np.diff(values_mm)).mean() / D2) if count > 1 else 0.0,
         sigma_mm=float(values_mm.std(ddof=1)) if count > 1 else 0.0,

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from trt3dad.runtime.result import Verdict
 from trt3dad.serve.health import Dropped, Part
-from trt3dad.serve.records import Judged, is_outside
+from trt3dad.serve.records import Judged, failed_measurements
 from trt3dad.serve.station import Station
 
 BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.2, 0.5, 1, 2, 5)
@@ -73,10 +73,11 @@ class Metrics(Collector):
             self._coverage.labels(record.bank).set(record.coverage)
         if record.score is None:
             return
+        failed = failed_measurements(record)
         for dimension, measurement in record.measurements.items():
             value_mm = measurement.value_mm
             self._measured.labels(record.bank, dimension).set(math.nan if value_mm is None else value_mm)
-            self._outside.labels(record.bank, dimension).inc(is_outside(measurement))
+            self._outside.labels(record.bank, dimension).inc(dimension in failed)
         self._latency.observe(record.latency_ms / 1000)
         for stage, duration_ms in record.stage_ms.items():
             self._stages.labels(stage).observe(duration_ms / 1000)

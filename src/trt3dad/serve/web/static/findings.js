@@ -5,7 +5,7 @@ import { digits, element } from "./dom.js";
 const percent = (share) => `${100 * Math.min(Math.max(share, 0), 1)}%`;
 const heading = (text, note) => element("h2", {}, text, note && element("small", {}, note));
 const isOutside = ({ value_mm, nominal_mm, tolerance_mm }) =>
-  value_mm === null || Math.abs(value_mm - nominal_mm) > tolerance_mm;
+  value_mm === null || Number(Math.abs(value_mm - nominal_mm).toFixed(4)) > tolerance_mm;
 
 function checkRow([name, { score, limit }]) {
   const bar = element("i");
@@ -47,15 +47,15 @@ function measurementRow([name, measurement]) {
 export function findings(record) {
   const checks = Object.entries(record?.checks ?? {});
   const measurements = Object.entries(record?.measurements ?? {}).sort(([, a], [, b]) => isOutside(b) - isOutside(a));
-  const outside = measurements.filter(([, measurement]) => isOutside(measurement)).length;
+  const unmeasured = measurements.filter(([, { value_mm }]) => value_mm === null).length;
+  const outside = measurements.filter(([, measurement]) => isOutside(measurement)).length - unmeasured;
+  const notes = [outside && `${outside} of ${measurements.length} out`, unmeasured && `${unmeasured} not measured`];
   const coverage = record?.coverage != null && `${(100 * record.coverage).toFixed(0)}% of the part seen`;
   return [
     heading("Checks", coverage),
     ...(checks.length ? checks.map(checkRow) : [element("p.nothing", {}, "No checks to show")]),
     ...(record?.defects ?? []).map(defectRow),
-    ...(measurements.length
-      ? [heading("Measurements, mm", outside ? `${outside} of ${measurements.length} out` : "all within")]
-      : []),
+    ...(measurements.length ? [heading("Measurements, mm", notes.filter(Boolean).join(", ") || "all within")] : []),
     ...measurements.map(measurementRow),
   ];
 }

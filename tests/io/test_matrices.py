@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.io.test_depth import CAMERA
-from trt3dad.errors import ScanError
+from trt3dad.errors import ScanError, Trt3dadError
+from trt3dad.io.cameras import read_camera
 from trt3dad.io.scans import decode_scan
 from trt3dad.runtime.camera import OrthographicCamera
 
@@ -141,3 +142,33 @@ def test_a_wide_table_with_names_is_still_points():
 def test_what_is_ambiguous_or_damaged_is_refused_with_the_cause(text, cause):
     with pytest.raises(ScanError, match=cause):
         read(text, PROFILER)
+
+
+@pytest.mark.parametrize(("mm_per_number", "wrong_step_mm"), [(1, 0.001), (1000, 1)])
+def test_heights_that_the_step_would_flatten_are_refused(mm_per_number, wrong_step_mm):
+    z_mm = np.random.default_rng(2).normal(0, 0.02, Z.shape)
+    z_mm[8:16, 8:24] += 4
+    z_mm[0, :3] = np.nan
+    data = lines(z_mm / mm_per_number, blank="-9999").encode()
+    with pytest.raises(ScanError, match="z_step_mm 1 if they are millimetres"):
+        decode_scan(data, "a.csv", PROFILER.model_copy(update={"z_step_mm": wrong_step_mm}))
+    scan = decode_scan(data, "a.csv", PROFILER.model_copy(update={"z_step_mm": mm_per_number}))
+    assert np.allclose(scan.points_mm().reshape(*Z.shape, 3)[..., 2], z_mm, atol=1e-4, equal_nan=True)
+
+
+def test_an_empty_belt_in_decimal_micrometres_is_read():
+    z_um = np.random.default_rng(2).normal(0, 0.5, Z.shape)
+    scan = decode_scan(lines(z_um).encode(), "a.csv", PROFILER.model_copy(update={"z_step_mm": 0.001}))
+    assert np.allclose(scan.heights, z_um, atol=1e-4)
+
+
+def test_a_cell_that_is_no_number_is_quoted_with_its_column():
+    data = lines(Z[:20]) + "1," * 29 + "ERR,1,1\n" + lines(Z[20:])
+    with pytest.raises(ScanError, match="line 21 has a cell that is no number, in column 30: 'ERR'"):
+        decode_scan(data.encode(), "a.csv", PROFILER)
+
+
+def test_a_misspelt_camera_key_is_corrected(tmp_path):
+    (tmp_path / "a.json").write_text('{"x_step_mm": 1, "y_step_mm": 1, "z_step_mm": 1, "nodata": 0}')
+    with pytest.raises(Trt3dadError, match="'nodata' is not understood; write no_data"):
+        read_camera(tmp_path / "a.json")

@@ -102,11 +102,14 @@ def _read_entries(path: Path) -> dict[str, Any]:
 
 def _to_steps(entries: dict[str, Any]) -> OrthographicCamera | PointMapCamera:
     values = {key: value for key, value in entries.items() if str(value).lower() not in ("null", "nan")}
-    if values.get("projection") == "point_map":
-        return PointMapCamera.model_validate(values)
+    model = PointMapCamera if values.get("projection") == "point_map" else OrthographicCamera
+    for key in sorted(values.keys() - model.model_fields.keys()):
+        close = difflib.get_close_matches(key, model.model_fields, 1)
+        remedy = f"write {close[0]}" if close else f"use only {', '.join(model.model_fields)}"
+        raise ValueError(f"'{key}' is not understood; {remedy}")
     if "sensor_side" in values:
         values["sensor_side"] = int(values["sensor_side"])
-    return OrthographicCamera.model_validate(values)
+    return model.model_validate(values)
 
 
 def _to_camera(entries: dict[str, Any]) -> Camera:

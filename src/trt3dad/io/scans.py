@@ -18,6 +18,7 @@ from trt3dad.io.formats.reading import MAX_FILE_BYTES, bytes_left, check_count, 
 from trt3dad.io.meshes import Mesh
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import AnyCamera, Camera, OrthographicCamera, PointMapCamera
+from trt3dad.runtime.no_data import is_measured
 from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, as_scan
 
 READERS = {
@@ -38,6 +39,7 @@ MESH_SAMPLES = 100_000
 _ALSO_OTHER_FILES = (".png", ".tif", ".tiff", ".csv", ".tsv", ".txt")
 _NEAREST_PLAUSIBLE_MM = 10.0
 _MOST_CODES = 8
+_LEAST_NOISE_PIXELS = 5e-4  # sensors have more, and one that is read 1,000 times too small has less
 
 
 class ScanListing(NamedTuple):
@@ -169,13 +171,32 @@ def _scaled(counts: Array, camera: AnyCamera | None) -> Scan:
             'and offsets in a --camera file with "projection": "point_map"'
         )
     if isinstance(camera, OrthographicCamera):
-        return HeightMap(counts, camera)
+        return _height_map(counts, camera)
     if isinstance(camera, Camera):
         return _depth_frame(counts, camera)
     raise ScanError(
         "it is an image or matrix of heights or depths; give --camera FILE, with a height map's steps "
         "(x_step_mm, y_step_mm, z_step_mm) or a depth camera's intrinsics and depth scale"
     )
+
+
+def _height_map(heights: Array, camera: OrthographicCamera) -> HeightMap:
+    """Float exports are mostly in mm, even from a sensor of counts. Scaled as counts, every part is flat and alike."""
+    scan = HeightMap(heights, camera)
+    if heights.dtype.kind != "f":
+        return scan
+    rows = heights[:: len(heights) // 64 + 1]
+    values = rows[is_measured(rows, camera.no_data)].astype(np.float64)
+    if not (values % 1).any():
+        return scan
+    steps, pixel = np.abs(np.diff(values)), min(abs(camera.x_step_mm), abs(camera.y_step_mm)) / abs(camera.z_step_mm)
+    if 0 < (span := np.ptp(values)) < pixel and np.median(steps[steps > 0]) < _LEAST_NOISE_PIXELS * pixel:
+        raise ScanError(
+            f"its heights span {span:.3g}, which z_step_mm {camera.z_step_mm:g} makes "
+            f"{span * abs(camera.z_step_mm):.3g} mm; give a camera file with z_step_mm 1 if they are millimetres, "
+            "or 1000 if they are metres"
+        )
+    return scan
 
 
 def _depth_frame(depth: Array, camera: Camera) -> DepthFrame:

@@ -132,10 +132,13 @@ def _parse_rows(rows: list[tuple[int, str]], matrix: Matrix, width: int | None) 
         cells = split(line, delimiter)
         if len(cells) != (width := width or len(cells)):
             raise _bad_row(number, line, f"is cut short or damaged: it has {len(cells):,} cells, not {width:,}")
-        try:
-            parsed.append([parse(cell, mark) for cell in cells])
-        except ValueError:
-            raise _bad_row(number, line, "has a cell that is no number") from None
+        row: list[float] = []
+        for cell in cells:
+            try:
+                row.append(parse(cell, mark))
+            except ValueError:
+                raise _bad_row(number, cell, f"has a cell that is no number, in column {len(row) + 1:,}") from None
+        parsed.append(row)
     return np.array(parsed)
 
 

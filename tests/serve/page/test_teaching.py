@@ -2,10 +2,12 @@ import re
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from tests.serve.harness import running, until, upload
 from trt3dad import Bank, Settings, calibrate
+from trt3dad.runtime.scan import PointCloud
 from trt3dad.sim.catalogue import draw_part
 from trt3dad.sim.scanner import Scanner
 from trt3dad.sim.sensors import SENSORS
@@ -104,3 +106,25 @@ def test_the_drawing_is_only_shown_where_teaching_is_not_allowed(page, plate):
         expect(page.get_by_label("hole_1.diameter tolerance")).to_be_disabled()
         expect(page.locator("#spec-note")).to_contain_text("allow_teaching")
         expect(page.locator("#draw-zone")).to_be_hidden()
+
+
+def three_holes(seed, view_end_mm=99):
+    rng = np.random.default_rng(seed)
+    grid = np.mgrid[-40:40:0.45, -32:32:0.45].reshape(2, -1).T + rng.uniform(-0.2, 0.2, 2)
+    place = (grid @ [1, 1j]) * np.exp(1j * rng.uniform(-0.5, 0.5))
+    seen = (abs(place.real) < 30) & (abs(place.imag) < 18) & (grid[:, 0] < view_end_mm)
+    for centre in (-20 - 8j, 18 + 9j, -18 + 10j):
+        seen &= abs(place - centre) > 3.5
+    depth_mm = 200 - 3 * (abs(place - (8 - 6j)) < 6) + rng.normal(0, 0.02, len(place))
+    return PointCloud(np.c_[grid, depth_mm][seen] / 1000)
+
+
+def test_half_a_part_is_not_taught_at_the_cost_of_a_hole(tmp_path):
+    bank = calibrate(map(three_holes, range(6)), settings=Settings(checks=("shape",)), device="cpu")
+    bank.save(path := tmp_path / "plate.bank")
+    with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
+        half = upload(served.http, three_holes(51, view_end_mm=12)).json()
+        until(lambda: served.http.get(f"/v1/results/{half['id']}/scan.npz").is_success)
+        served.http.post("/v1/proposal", json={"action": "good", "result": half["id"]})
+        until(lambda: served.http.get("/v1/proposal").json()["state"] != "working")
+        assert re.search(r"hole_\d.diameter.* no longer be measured", served.http.get("/v1/proposal").json()["refusal"])

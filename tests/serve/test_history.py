@@ -158,3 +158,16 @@ def test_a_later_schema_is_refused(tmp_path):
         database.execute("PRAGMA user_version = 3")
     with pytest.raises(Trt3dadError, match="upgrade"):
         Recorder(tmp_path, 10, "station", Health())
+
+
+@pytest.mark.parametrize(
+    ("span", "remedy"),
+    [
+        (["--since", "0001-01-01"], "1970"),
+        (["--since", "2027-01-04 22:00:00", "--until", "2027-01-04 06:00:00"], "next day"),
+    ],
+)
+def test_an_export_of_an_impossible_time_is_refused(tmp_path, span, remedy):
+    recorded(tmp_path, [judged(1)])
+    with pytest.raises(Trt3dadError, match=remedy):
+        history_command("export", "--history", tmp_path, *span)

@@ -31,6 +31,7 @@ def export(
     """Write the verdicts as CSV."""
     from trt3dad.serve.archive import CSV_FILE, measurement_names, read_records, write_csv
 
+    _check_span(since, until)
     folder = _folder(history)
     names, records = measurement_names(folder), read_records(folder, since, until)
     if out is None:
@@ -54,6 +55,7 @@ def report(
     from trt3dad.serve.trends.report import REPORT_FILE, render_report
     from trt3dad.serve.trends.summary import summarise
 
+    _check_span(since, until)
     folder = _folder(history)
     with _writing(out, REPORT_FILE, folder) as scratch:
         trends = summarise(folder, since, until, only)
@@ -84,6 +86,7 @@ def replay(
     from trt3dad.runtime.detector import Detector
     from trt3dad.serve import archive
 
+    _check_span(since, None)
     count = changed = 0
     with Detector.load(bank, engines=engines, device=device) as detector:
         for record, result in archive.replay(_folder(history), detector, since, only):
@@ -94,6 +97,18 @@ def replay(
                 now = result.verdict if result.score is None else f"{result.verdict} {result.score:.2f}"
                 print(f"{record.id}  was {record.verdict} {record.score or 0:.2f}, now {now}  {result.reason}".rstrip())
     print(f"{changed} of {count} stored rejects get another verdict", file=sys.stderr)
+
+
+def _check_span(since: datetime | None, until: datetime | None) -> None:
+    from trt3dad.serve.archive import check_time
+
+    for option, time in (("--since", since), ("--until", until)):
+        try:
+            check_time(time)
+        except ValueError as error:
+            raise Trt3dadError(f"{option}: {error}") from error
+    if since and until and until <= since:
+        raise Trt3dadError("--until is not after --since; for a night shift, give --until the next day's date")
 
 
 def _folder(chosen: Path | None) -> Path:

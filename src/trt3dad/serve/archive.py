@@ -67,6 +67,13 @@ class Selection:
         )
 
 
+def check_time(time: datetime | None) -> datetime | None:
+    """Near the calendar's ends, a time cannot be moved between zones."""
+    if time and not 1970 <= time.year < 9000:
+        raise ValueError("the year must be from 1970 to 8999")
+    return time
+
+
 def read_records(folder: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[Record]:
     """Oldest first, a page at a time: a long read would keep the station's write-ahead log from being reused."""
     query = "SELECT row, record FROM verdicts WHERE row > ? AND time_s >= ? AND time_s < ? ORDER BY row LIMIT ?"

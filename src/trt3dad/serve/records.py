@@ -37,7 +37,9 @@ class Record(Result):
     @property
     def name(self) -> str:
         """What a person would call the part."""
-        return f"Part {self.part}" if self.origin in ("part", "trigger", "plc") else self.source.rpartition("/")[2]
+        if self.origin not in ("part", "trigger", "plc"):
+            return self.source.rpartition("/")[2]
+        return "Trigger" if self.part is None else f"Part {self.part}"
 
 
 def is_outside(measurement: Measurement) -> bool:

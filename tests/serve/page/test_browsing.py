@@ -97,3 +97,11 @@ def test_trends_lead_to_their_rejects_and_to_a_report(page, bank, tell, tmp_path
     page.set_content(report)
     expect(page.locator(".measurement h4")).to_contain_text(MARKUP)
     expect(page.locator("img, script, a[href]")).to_have_count(0)
+
+
+def test_a_refused_trigger_without_a_number_has_a_name(page, bank, tmp_path):
+    with running([bank], history={"folder": tmp_path}) as served:
+        assert served.http.post("/v1/trigger").is_error
+        until(lambda: served.http.get("/v1/results").json())
+        page.goto(f"{served.url}/#/history")
+        expect(page.locator("#rows b")).to_have_text(["Trigger"])

@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.runtime.result import Verdict
-from trt3dad.serve.archive import Selection, find_record, find_scan, read_scan_bytes, search
+from trt3dad.serve.archive import Selection, check_time, find_record, find_scan, read_scan_bytes, search
 from trt3dad.serve.health import Health
 from trt3dad.serve.inbox import UnavailableError
 from trt3dad.serve.records import Record
@@ -24,8 +24,7 @@ from trt3dad.serve.web.stream import Streams
 
 
 def _zoned(time: datetime | None) -> datetime | None:
-    if time and not 1970 <= time.year < 9000:
-        raise ValueError("the year must be from 1970 on, and have four digits")
+    check_time(time)
     return time.astimezone() if time and not time.tzinfo else time
 
 

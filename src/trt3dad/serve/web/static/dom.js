@@ -48,7 +48,9 @@ export function zoned(time) {
 
 export const digits = (value) => String(Number(value.toPrecision(3)));
 export const count = (number) => number.toLocaleString("en");
-export const nameOf = ({ origin, part, source }) =>
-  ["part", "trigger", "plc"].includes(origin) ? `Part ${part}` : source.split("/").pop();
+export const nameOf = ({ origin, part, source }) => {
+  if (!["part", "trigger", "plc"].includes(origin)) return source.split("/").pop();
+  return part === null ? "Trigger" : `Part ${part}`;
+};
 export const addressOf = (id) => `#/results/${id}`;
 export const badge = (verdict) => element(`span.badge.${verdict}`, {}, verdict);

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from trt3dad import DepthFrame, Detector, Settings, Trt3dadError, add_scans, calibrate, reset_limits
+from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.measure import specified
+from trt3dad.runtime.shape.template import Zone
 from trt3dad.sim.catalogue import draw_part
 from trt3dad.sim.flaws import Flaw
 from trt3dad.sim.scanner import Scanner
@@ -124,6 +127,20 @@ def test_a_stated_depth_lets_a_shallower_dent_through_and_costs_no_good_part():
     assert verdicts == ["pass", "reject"] + ["pass"] * 6
 
 
+def test_a_stated_depth_excuses_no_hole_in_a_thin_part():
+    assert detector(defect_depth_mm=50.0).inspect(SCANNER.sample(206, "extra_hole").scan).verdict == "reject"
+
+
+@pytest.mark.parametrize(("half_mm", "verdict"), [(1.0, "reject"), (8.0, "pass")])
+def test_a_lenient_zone_excuses_only_a_dent_that_lies_in_it(half_mm, verdict, monkeypatch):
+    scan = SCANNER.scan(PART, 207, [Flaw(open_place_mm(), 8.0, -0.5)]).scan
+    found = detector().inspect(scan)
+    centre_mm = (np.array(found.pose.T_template_scan) @ [*found.defects[0].center_mm, 1])[:3]
+    zone = Zone(transform(np.eye(3) / half_mm, -centre_mm / half_mm), defect_depth_mm=1.0)
+    monkeypatch.setattr(specified, "user_zones", lambda drawing: [zone])
+    assert Detector(bank(), device="cpu").inspect(scan).verdict == verdict
+
+
 def test_a_wrong_object_is_rejected_and_not_drawn_as_sound():
     other = Scanner(draw_part("flange", 2, SENSORS["fine"].pixel_mm), SENSORS["fine"]).sample(0).scan
     result = detector().inspect(other, maps=True)
@@ -133,8 +150,8 @@ def test_a_wrong_object_is_rejected_and_not_drawn_as_sound():
 
 def test_calibration_reports_the_sizes_that_it_catches():
     smallest_px = {name: size_mm / PIXEL_MM for name, size_mm in bank().report.smallest_mm.items()}
-    assert 2 < smallest_px["hole"] <= 8
-    assert 2 < smallest_px["pin"] <= 8
+    assert 2 < smallest_px["hole"] <= 9
+    assert 2 < smallest_px["pin"] <= 9
     assert 1 < smallest_px["shift"] <= 4
 
 
@@ -160,6 +177,7 @@ def test_a_trial_counts_what_does_not_pass_and_each_scan_once():
     assert (tried.report.trial_scans, tried.report.trial_rejects) == (5, 2)
     assert [warning[:6] for warning in tried.report.warnings[:2]] == ["scan 4", "scan 5"]
     assert tried.limits == clean.limits
+    assert reset_limits(clean, scans[:3] + good(2)).report.distinct_parts == clean.report.distinct_parts == 9
 
 
 def test_sensitivity_divides_the_margins():

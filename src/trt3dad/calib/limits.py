@@ -44,6 +44,7 @@ def set_limits(
             own.of_noise * sensor.noise_mm,
             own.of_size * sensor.size_mm,
             own.of_edge_bias * sensor.edge_bias_px * sensor.spacing_mm,
+            own.of_pixel * sensor.single_view * sensor.spacing_mm,
         )
         sensitivity = 1.0 if name in (*OF_THE_SCAN, "misfit") else settings.sensitivity
         limits[name] = min(limit(values, resolution, parts, sensitivity), _MOST_SHARE.get(name, math.inf))

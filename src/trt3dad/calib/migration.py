@@ -7,7 +7,7 @@ from trt3dad.calib.building import build_bank
 from trt3dad.calib.limits import set_limits
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.study import teach_identity
-from trt3dad.errors import BankError
+from trt3dad.errors import BankError, ScanError
 from trt3dad.runtime.bank import Bank, Reference, Report
 from trt3dad.runtime.camera import Camera
 from trt3dad.runtime.devices import CpuDevice, Device
@@ -33,10 +33,13 @@ def from_format_1(fields: dict[str, Any], path: Path | str) -> Bank:
     try:
         with CpuDevice() as device:
             bank = build_bank(device, None, settings, scene, references, camera)
-    except BankError as error:
-        raise BankError(f"{path} is of an earlier release, and cannot be rebuilt from its scans: {error}") from error
-    report = bank.report.model_copy(update={"trial_scans": earlier.trial_scans, "trial_rejects": earlier.trial_rejects})
-    return bank.changed(references=references, report=report)
+    except (BankError, ScanError, ValueError) as error:
+        cause = f"cannot be rebuilt from its scans ({error}); run trt3dad calib again"
+        raise BankError(f"{path} is of an earlier release, and {cause}") from error
+    bank.report.trial_scans, bank.report.trial_rejects = earlier.trial_scans, earlier.trial_rejects
+    if earlier.trial_scans:
+        bank.report.warnings.append("the trial was run on an earlier release's limits; repeat it with --trial")
+    return bank
 
 
 def _reference(camera: dict[str, Any] | None, **fields: Any) -> Reference:

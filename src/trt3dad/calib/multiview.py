@@ -16,6 +16,7 @@ from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import CONVINCING, ON_SURFACE, UNCONTRADICTED
+from trt3dad.runtime.sensor import SensorModel
 from trt3dad.runtime.shape.deviation import Deviations
 from trt3dad.runtime.shape.presence import by_sight
 
@@ -68,13 +69,18 @@ def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:
         (first,) = _groups(preparer, references, variation, most=1)
         closer = first.between_mm < _CLOSER * rigid[0].between_mm or len(first.layers) > len(rigid[0].layers)
         bent = max(layer.bow_mm for layer in first.layers) > FLEX / 2 * sensor.size_mm
-        if (closer or bent) and len(first.layers) >= _MOST * count:
+        if (closer or bent) and len(first.layers) >= _MOST * count and first.between_mm < _alike_mm(sensor):
             # From the part in the middle of the others, each has the least way to bend.
             forms = np.array([layer.coefficients for layer in first.layers])
             middle = first.layers[np.square(forms - forms.mean(axis=0)).sum(axis=(1, 2)).argmin()].reference
             again = _groups(preparer, sorted(references, key=lambda each: each is not middle), variation, most=1)
             return max(again, [first], key=lambda groups: len(groups[0].layers))
     return rigid
+
+
+def _alike_mm(sensor: SensorModel) -> float:
+    """How closely scans of one shape agree once they are bent onto each other."""
+    return max(LOOSE / 3 * sensor.size_mm, 3 * sensor.noise_mm)
 
 
 def _groups(
@@ -93,6 +99,7 @@ def _groups(
 def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_points: int) -> None:
     """Scans that overlap most join first, so that a ring of views closes step by step."""
     sensor = preparer.sensor
+    loose_rim = 4 * (group.allowed.noise_mm - sensor.noise_mm) / sensor.size_mm  # as a share of the outline's area
     while waiting:
         target, offers, group.lookalikes = group.target(preparer, group.draft(preparer, group.layers)), [], []
         for reference in waiting:
@@ -100,11 +107,11 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
             if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
                 continue
             if (
-                alignment.noise_mm > max(LOOSE / 3 * sensor.size_mm, 3 * sensor.noise_mm)
+                alignment.noise_mm > max(_alike_mm(sensor), group.allowed.noise_mm)
                 or alignment.form.bow_mm > 4 * FLEX * sensor.size_mm
             ):
                 continue  # enough deformation makes any shape fit any other
-            if _contradiction(part, alignment) < CONTRADICTS:
+            if _contradiction(part, alignment) < CONTRADICTS + loose_rim:
                 offers.append((alignment, Layer.aligned(reference, part, alignment, most_points)))
             elif alignment.overlap > CONVINCING:
                 group.lookalikes.append(reference)
@@ -127,7 +134,7 @@ def _contradiction(part: Part, alignment: Alignment) -> float:
         return 0.0
     presence = by_sight(part, alignment, Deviations.of(part, alignment), alignment.target.index.free_space)
     return max(
-        (len(presence.missing.cells) + len(presence.extra.cells)) / len(part.cloud),
+        float(presence.missing.weights.sum() + presence.extra.weights.sum()) / len(part.cloud),
         len(presence.blind.cells) / len(part.cloud) / 10,
     )
 

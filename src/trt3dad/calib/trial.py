@@ -2,22 +2,26 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from trt3dad.calib.limits import set_limits
-from trt3dad.calib.references import Inputs
+from trt3dad.calib.references import Inputs, make_reference
 from trt3dad.calib.spec import specify
-from trt3dad.errors import ScanError
+from trt3dad.errors import BankError, ScanError
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector, Examination, judge
 from trt3dad.runtime.hardware import Hardware
+from trt3dad.runtime.scan import Scan
 
 
 def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int]) -> Bank:
     """A part that does not pass counts as a false reject and moves no limit, since it may be a bad one."""
-    seen, repeats, readings_mm = set[bytes](), 0, []
+    taught = {_digest(each.points_mm) for each in bank.references}
+    seen, repeats, readings_mm = set(bank.trial_digests), 0, []
     with Detector(bank, device=hardware) as detector:
         bank = detector.bank
         good, report = (
@@ -26,7 +30,7 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
         )
         for row in rows:
             scan, examination = inputs.read(row), None
-            if (digest := hashlib.sha256(np.sort(scan.points_mm("mm")[:, 2]).data).digest()) in seen:
+            if (digest := _digest(scan.points_mm("mm"))) in seen or _is_taught(bank, hardware, scan, taught):
                 repeats += 1
                 continue
             seen.add(digest)
@@ -57,7 +61,17 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
     if drawing := bank.drawing:
         survey = replace(drawing.survey, good_mm=np.array([*drawing.survey.good_mm, *readings_mm]))
         drawing = specify(survey, drawing.stated, bank.settings, drawing)
-    return bank.changed(good_measures=good, limits=limits, drawing=drawing, report=report)
+    return bank.changed(good_measures=good, limits=limits, drawing=drawing, report=report, trial_digests=sorted(seen))
+
+
+def _digest(points_mm: Array) -> str:
+    return hashlib.sha256(np.sort(points_mm[:, 2]).data).hexdigest()[:16]
+
+
+def _is_taught(bank: Bank, hardware: Hardware, scan: Scan, taught: set[str]) -> bool:
+    with suppress(BankError):  # a scan that could be no reference is the detector's to explain
+        return _digest(make_reference(hardware.device, "", scan, bank.scene, bank.settings).points_mm) in taught
+    return False
 
 
 def _fault(examination: Examination | None) -> str:

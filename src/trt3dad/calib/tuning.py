@@ -11,25 +11,27 @@ class Resolution(NamedTuple):
     of_noise: float = 0.0
     of_size: float = 0.0
     of_edge_bias: float = 0.0
+    of_pixel: float = 0.0
 
 
 EDGE_BIAS_SHARE = 0.15
 """Of the bias at one edge, the spread that is left in a dimension, which averages over many."""
 _SIZE = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE)
+_OUTLINE = _SIZE._replace(of_pixel=0.2)  # an edge along the pixel rows rounds the same way all along
 RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
     "deviation": Resolution(absolute=1e-3, of_mean=0.08),  # the largest of many responses varies that little
     "material_px": Resolution(absolute=1.5),
     "blind_px": Resolution(absolute=1.5, of_mean=0.7),  # sizes of gaps have a long tail
-    "length_mm": _SIZE,
-    "width_mm": _SIZE,
+    "length_mm": _OUTLINE,
+    "width_mm": _OUTLINE,
     "thickness_mm": _SIZE,
     "bow_mm": _SIZE,
     "height_mm": Resolution(of_noise=0.3),
     "level_mm": Resolution(of_noise=1.0, of_size=1e-3),  # with no belt in sight, the camera's drift goes unnoticed
     "misfit": Resolution(absolute=0.02),
-    "out_of_view": Resolution(absolute=0.01),
+    "out_of_view": Resolution(absolute=0.002),
     "unjudged": Resolution(absolute=0.07),
 }
 SIGMAS = 4.0

@@ -80,6 +80,8 @@ class Bank(BaseModel):
     drawing: Drawing | None
     """None without the shape check."""
     references: list[Reference]
+    trial_digests: list[str] = []
+    """Of the trial's scans, so that none counts twice."""
     kit: list[KitPart]
     report: Report
 

@@ -45,7 +45,7 @@ def allowances(drawing: Drawing) -> Measures:
         "width_mm": 2 * size_mm,
         "bow_mm": 2 * flatness_mm,
         "thickness_mm": 2 * (flatness_mm + height_mm),
-        "height_mm": 2 * (flatness_mm + _stated_mm(part, "height")),
+        **dict.fromkeys(("height_mm", "level_mm"), 2 * (flatness_mm + _stated_mm(part, "height"))),
     }
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.finding import OF_THE_SCAN, SIGNED, Finding, MeasureName, Measures
@@ -17,8 +18,8 @@ from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.dimensions import T_scan_template, form_measures, height_mm
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
-from trt3dad.runtime.shape.template import Template
-from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED
+from trt3dad.runtime.shape.template import Template, Zone
+from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED, ZONE_SHARE
 
 _LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px")
 
@@ -39,7 +40,7 @@ class ShapeCheck:
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
             self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
-        if settings.defect_depth_mm is not None:
+        if settings.defect_depth_mm is not None and not template.surface.flex_mm:
             self._limits["bow_mm"] = settings.defect_depth_mm
         self._limits = {name: limit + (allowances or {}).get(name, 0.0) for name, limit in self._limits.items()}
 
@@ -66,6 +67,8 @@ class ShapeCheck:
         if alignment.partial:  # one side shows its sizes only by an outline of points
             limits = limits | {name: limits[name] + 2 * part.spacing_mm for name in SIGNED if name in limits}
         ratios = {name: abs(value) / limits[name] for name, value in measures.items()}
+        if not np.isfinite([*ratios.values()]).all():
+            raise ScanError("its shape could not be measured; scan it again")
 
         faults: list[Fault] = []
         if any(ratios[name] > 1 for name in (*_LOCAL, "blind_px")):
@@ -105,16 +108,24 @@ class ShapeCheck:
         return Finding(score, measures, reason, bool(flaws) or not failed, defects, point_scores, presence.coverage)
 
     def _as_stated(self, fault: Fault) -> Fault:
-        """A flaw must both stand out of the good parts and reach the limits in mm, its zone's if it lies in one."""
-        zone = next((zone for zone in self._template.zones if not zone.ignored and zone.holds(fault.place_mm)), None)
+        """A flaw that lies in several zones, or partly in none, is held to the strictest of them."""
+        zones, left = list[Zone | None](), np.ones(len(fault.points_mm), bool)
+        for zone in (zone for zone in self._template.zones if not zone.ignored):
+            inside = left & zone.holds(fault.points_mm)
+            zones, left = zones + [zone] * bool(inside.mean() > ZONE_SHARE), left & ~inside
+        zones += [None] * bool(left.mean() > ZONE_SHARE or not zones)
+        return replace(fault, score=max(self._score_in(zone, fault) for zone in zones))
+
+    def _score_in(self, zone: Zone | None, fault: Fault) -> float:
+        """A flaw must both stand out of the good parts and reach the limits in mm."""
         defect, score = fault.defect, fault.score
-        depth_mm = (zone and zone.defect_depth_mm) or self._settings.defect_depth_mm or self._template.least_depth_mm
-        area_mm2 = (zone and zone.defect_area_mm2) or self._settings.defect_area_mm2
-        if depth_mm and defect.depth_mm:
+        gentle = defect.kind in ("dent", "bump")  # a hole in a thin sheet is shallow too
+        stated_mm = (zone and zone.defect_depth_mm) or (gentle and self._settings.defect_depth_mm)
+        if (depth_mm := stated_mm or self._template.least_depth_mm) and defect.depth_mm:
             score = min(score, abs(defect.depth_mm) / depth_mm)
-        if area_mm2 and defect.kind in ("dent", "bump"):
+        if gentle and (area_mm2 := (zone and zone.defect_area_mm2) or self._settings.defect_area_mm2):
             score = min(score, defect.area_mm2 / area_mm2)
-        return replace(fault, score=score)
+        return score
 
 
 def _map(scores: Array, faults: list[Fault]) -> Array:

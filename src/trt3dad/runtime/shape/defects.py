@@ -34,6 +34,8 @@ class Fault:
     reach_mm: float
     rows: Array
     """The scan's points that it accounts for."""
+    points_mm: Array
+    """Its extent, in the template's frame."""
 
     def meets(self, other: "Fault") -> bool:
         return bool(np.linalg.norm(self.place_mm - other.place_mm) < self.reach_mm + other.reach_mm)
@@ -86,7 +88,7 @@ class Finder:
                 kind: Literal["dent", "bump", "extra"] = "dent" if sign < 0 else "bump"
                 if depth_mm > self._part.sensor.size_mm / 20 and sign > 0:
                     kind = "extra"
-                yield self._fault(
+                fault = self._fault(
                     kind,
                     "extra material" if kind == "extra" else kind,
                     peaks[label],
@@ -95,6 +97,7 @@ class Finder:
                     area_mm2,
                     rows[own],
                 )
+                yield replace(fault, points_mm=placed_mm[displaced[sign * depths_mm[displaced] >= depth_mm / 2], :3])
 
     def missing_and_extra(self, presence: Presence, material_px: float) -> Iterator[Fault]:
         for size, rows in islice(presence.missing.over(material_px), 2 * MOST_FAULTS):
@@ -130,7 +133,7 @@ class Finder:
         if on_template and flatness < FLAT_TOPPED + 0.2 * (abs(peak_mm) < 3 * self._view.step_mm):
             gentle: Literal["dent", "bump"] = "dent" if kind == "missing" else "bump"
             return self._fault(gentle, gentle, score, points_mm, peak_mm, area_mm2, own)
-        name = _NAMES[kind][int(np.digitize(self._sectors_with_edges(regions.cells[rows]), (2, _SECTORS - 1)))]
+        name = _NAMES[kind][int(np.digitize(self._sectors_with_edges(regions.cells[rows]), (2, _SECTORS)))]
         area_mm2 = (np.sqrt(area_mm2) + np.sqrt(np.pi) * (self._rim - 2) * self._cell_mm) ** 2
         return self._fault(kind, name, score, points_mm, float(np.median(depths_mm)), area_mm2, own)
 
@@ -162,7 +165,8 @@ class Finder:
         place_mm = points_mm[offsets2.argmin()]
         center_mm = in_scan_frame(self._part, self._alignment, place_mm)
         defect = Defect(kind=kind, name=name, center_mm=tuple(center_mm), depth_mm=depth_mm, area_mm2=area_mm2)
-        return Fault(defect, float(score), place_mm, float(np.sqrt(offsets2.max())) + self._rim * self._cell_mm, rows)
+        reach_mm = float(np.sqrt(offsets2.max())) + self._rim * self._cell_mm
+        return Fault(defect, float(score), place_mm, reach_mm, rows, points_mm)
 
 
 def merged(by_sight: list[Fault], by_depth: list[Fault]) -> list[Fault]:

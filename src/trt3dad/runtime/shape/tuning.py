@@ -19,3 +19,5 @@ FLAT_TOPPED = 0.6
 """A region whose median depth is over this share of its peak has walls, as a hole or a pin does and a dent does not."""
 MOST_DEFECTS, MOST_FAULTS = 20, 100
 """Those that are listed, and those that are held against limits in mm."""
+ZONE_SHARE = 0.15
+"""A flaw lies in a zone if more than this share of it does."""

@@ -28,12 +28,13 @@ from trt3dad.sim.line import Line, PartKind
 
 GOOD_SCANS = 8
 TIMED_PARTS, TIMED_FRAMES = 10, 60
-_KINDS: dict[PartKind, str] = {"good": "good", "dented": "dented", "wrong": "wrong part"}
+_KINDS: dict[PartKind, str] = {"good": "good", "dented": "dented", "undrilled": "undrilled", "wrong": "wrong part"}
+_MIX: tuple[PartKind, ...] = ("good",) * 7 + ("dented", "undrilled", "wrong")
 
 
 def run_demo(out: Path, parts: int, engines: Path | None, device: DeviceName) -> bool:
-    """Whether every dented and wrong part was rejected."""
-    console, line = Console(highlight=False), Line()
+    """Whether every bad part was rejected."""
+    console, line = Console(highlight=False), Line(mix=_MIX)
     bank_path, picture_path = out / "bracket.bank", out / "heatmap.png"
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ from trt3dad.sim.render import Rig, View
 from trt3dad.sim.specimen import Drawing, Specimen, as_mesh
 from trt3dad.sim.variation import Warp
 
-PartKind: TypeAlias = Literal["good", "dented", "wrong"]
+PartKind: TypeAlias = Literal["good", "dented", "undrilled", "wrong"]
 CAMERA = Camera(width=640, height=480, fx=950, fy=950, cx=319.5, cy=239.5, depth_scale=1e-4)
 _MIX: tuple[PartKind, ...] = ("good",) * 7 + ("dented",) * 2 + ("wrong",)
 _DENT_DEPTH_M, _DENT_RADIUS_M = (1.5e-3, 3e-3), (5e-3, 8e-3)
@@ -60,17 +60,22 @@ class _Stocked:
 
 
 class Line:
-    """The same seed gives the same frames. Of every ten parts, seven are good, two dented and one the wrong part."""
+    """The same seed gives the same frames. By default, seven parts in ten are good, two dented and one wrong."""
 
     camera = CAMERA
 
     def __init__(
-        self, part: str = "bracket", wrong_part: str = "other_bracket", seed: int = 0, background: bool = True
+        self,
+        part: str = "bracket",
+        wrong_part: str = "other_bracket",
+        seed: int = 0,
+        background: bool = True,
+        mix: Sequence[PartKind] = _MIX,
     ) -> None:
         """Without `background`, frames hold the parts alone, as if the belt had been removed already."""
         self.rig = Rig(CAMERA, distance=0.45, tilt_deg=8.0, noise=1e-4)
         self._drawing, self._wrong_drawing = Drawing(build_part(part)), Drawing(build_part(wrong_part))
-        self._seed = seed
+        self._seed, self._part, self._mix = seed, part, mix
         belt_rng = self._rng(_BELT)
         self._belts = [self.rig.measure_belt(belt_rng) * background for _ in range(8)]
 
@@ -106,7 +111,7 @@ class Line:
 
     def _run(self, placements: Iterator[list[tuple[int, float]]], stock: int) -> Iterator[LineFrame]:
         """Each placement lists the parts of one frame: their numbers, and how far along the belt they are."""
-        make = cache(lambda index: self._make(_MIX[index % len(_MIX)], self._rng(_SPECIMEN, index)))
+        make = cache(lambda index: self._make(self._mix[index % len(self._mix)], self._rng(_SPECIMEN, index)))
         look = cache(lambda index, x_m: self._view(make(index), x_m))
         rng = self._rng(_NOISE)
         for placement in placements:
@@ -120,6 +125,8 @@ class Line:
 
     def _make(self, kind: PartKind, rng: np.random.Generator, yaw_rad: float | None = None) -> _Stocked:
         drawing = self._wrong_drawing if kind == "wrong" else self._drawing
+        if kind == "undrilled":
+            drawing = Drawing(build_part(f"undrilled_{self._part}"))
         yaw_rad = rng.uniform(0, 2 * np.pi) if yaw_rad is None else yaw_rad
         place = (rng.uniform(-0.004, 0.004), rng.uniform(-0.025, 0.025), yaw_rad)
         dent = _dent_on_top(drawing, rng) if kind == "dented" else None

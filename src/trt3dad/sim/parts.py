@@ -10,7 +10,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.sim.solids import Solid, disc, extruded, meshed, rectangle, slot, union, without
 
 
-def _bracket(x: Array, y: Array, z: Array, ear: tuple[float, float], hub_height: float) -> Array:
+def _bracket(x: Array, y: Array, z: Array, ear: tuple[float, float], hub_height: float, drilled: bool = True) -> Array:
     """A cast bearing bracket with one long arm and one short. It is chiral."""
     hub, foot = (-24.0, -10.0), (36.0, -14.0)
     plate = union(disc(x, y, hub, 26), slot(x, y, hub, foot, 15), slot(x, y, (-8, -10), ear, 14), fillet=14)
@@ -22,7 +22,7 @@ def _bracket(x: Array, y: Array, z: Array, ear: tuple[float, float], hub_height:
         fillet=4,
     )
     bore = extruded(disc(x, y, hub, 9.5), z, 8, 50)
-    return without(body, bore, disc(x, y, hub, 5), disc(x, y, foot, 4.5), disc(x, y, ear, 4))
+    return without(body, bore, disc(x, y, hub, 5), disc(x, y, foot, 4.5), *[disc(x, y, ear, 4)] * drilled)
 
 
 def _flange(x: Array, y: Array, z: Array) -> Array:
@@ -67,6 +67,7 @@ _SOLIDS: dict[str, Solid] = {
     "cover": _cover,
 }
 PART_NAMES = tuple(_SOLIDS)
+_SOLIDS["undrilled_bracket"] = partial(_SOLIDS["bracket"], drilled=False)  # type: ignore[call-arg]
 
 
 @cache

@@ -15,7 +15,7 @@ from trt3dad.runtime.registration.tuning import COARSE, FINE, MEDIUM
 
 _LANDMARKS = 3000
 _CLEAR_AXIS = 1.25  # the ratio of two variances from which their axes cannot be mistaken
-_MOST_SYMMETRIES = 96
+_MOST_SYMMETRIES, _FACTORS = 96, 8
 _NEARLY = 0.25  # poses that cost more than this are told apart by any sample
 _NEAR_A_TAUGHT_SIDE = np.cos(np.radians(40))
 
@@ -80,9 +80,15 @@ def _symmetries(index: SurfaceIndex, points_mm: Array, T_template_principal: Arr
     if np.linalg.norm(front := index.surface.landmarks(_LANDMARKS)[1].mean(axis=0)) > 0.5:  # one side has no back
         starts = starts[starts[:, :3, :3] @ front @ front > 0]
     poses, costs = refine(index, sample[:128], starts, COARSE.tolerances[2:] + MEDIUM.tolerances[2:], coarse=True)
-    poses, costs = refine(
-        index, sample, distinct(poses, costs, size_mm, 2 * _MOST_SYMMETRIES), FINE.tolerances[:3] + FINE.tolerances[2:3]
-    )
-    # The identity goes first, so that whatever has slid back to it is dropped with it.
-    poses, costs = np.concatenate([np.eye(4)[None], poses[costs < _NEARLY]]), np.append(-1, costs[costs < _NEARLY])
-    return distinct(poses, costs, size_mm, _MOST_SYMMETRIES + 1)[1:]
+
+    def settled(starts: Array, costs: Array) -> Array:
+        starts = distinct(starts, costs, size_mm, 2 * _MOST_SYMMETRIES)
+        poses, costs = refine(index, sample, starts, FINE.tolerances[:3] + FINE.tolerances[2:3])
+        # The identity goes first, so that whatever has slid back to it is dropped with it.
+        poses, costs = np.concatenate([np.eye(4)[None], poses[costs < _NEARLY]]), np.append(-1, costs[costs < _NEARLY])
+        return distinct(poses, costs, size_mm, _MOST_SYMMETRIES + 1)
+
+    # Two symmetries in turn are a third, which finds the teeth of a gear that no start came near.
+    found = settled(poses, costs)
+    products = (found[:_FACTORS, None] @ found).reshape(-1, 4, 4)
+    return settled(products, np.arange(len(products)))[1:]

@@ -25,6 +25,7 @@ from trt3dad.runtime.shape.reasons import describe_defects
 _NO_VALUE_RATIO = 2.0  # the score of a feature that has no value to hold against its tolerance
 _FROM_ABOVE = 0.5  # the cosine within which a view shows the features
 _MOST_NAMED = 3
+_SIDES = ("length", "width")
 _FAULTS: dict[DimensionName, tuple[str, str]] = {
     "diameter": ("too small", "too large"),
     "length": ("too short", "too long"),
@@ -79,6 +80,7 @@ class DrawingCheck:
         self._datum = Datum(survey.features, survey.body, survey.pixel_mm) if survey.has_datum else None
         callouts = drawing.callouts.items()
         self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
+        self._sides_stated = any(name == PART and key in _SIDES and limit.stated for name, key, limit in self._limits)
         self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
 
     def __call__(self, part: Part, alignment: Alignment, shape: Finding) -> Finding:
@@ -95,6 +97,8 @@ class DrawingCheck:
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
             if alignment.partial and not limit.stated:  # whole scans say nothing of how well one side reads
+                continue
+            if name == PART and key in _SIDES and not self._sides_stated:  # the shape check uses the whole outline
                 continue
             if math.isnan(value_mm):
                 # The shape check holds the part's size too. One scan with biased edges cannot show which features

@@ -24,8 +24,10 @@ from trt3dad.runtime.registration.tuning import (
     FORM_POINTS,
     ON_SURFACE,
     PROMISING,
+    RIVALS,
     SIGMAS,
     UNCONTRADICTED,
+    UNEXPLAINED,
 )
 from trt3dad.runtime.result import Pose
 from trt3dad.runtime.sensor import Viewpoint
@@ -125,7 +127,11 @@ class Alignment:
             distances_mm[facing(posed_mm, normals, eye_mm) < -SQUARELY] = np.inf
         observed = on_face & ((sideways < 1) | (clearances_mm > 0) | surface.closed)
         near = distances_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)
-        near_mm, rows = np.sort(distances_mm[observed & near]), np.flatnonzero(near & (sideways < 1))
+        near_mm, telling = np.sort(distances_mm[observed & near]), near & (sideways < 1)
+        if viewpoint and not surface.closed:  # the few points on a steep wall would decide the bow
+            eye_mm = apply(placement.T_template_part, viewpoint.place_mm(part.size_mm))
+            telling &= ~on_face | (facing(posed_mm, normals, eye_mm) > SQUARELY)
+        rows = np.flatnonzero(telling)
         lifts_mm = np.einsum("ij,ij->i", formed_mm[:, :3] - posed_mm, normals)
         return cls(
             target,
@@ -173,6 +179,12 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
             for rank, pose in enumerate(rivals)
             if not rank or _is_promising(target, part, viewpoint, pose)
         )
+        if surface.flex_mm and alignment.fit > CONVINCING and alignment.rms_mm > UNEXPLAINED * surface.noise_mm:
+            # A bend makes a twin pose fit too, though less closely.
+            twins = [] if symmetries is None else symmetries[:RIVALS] @ alignment.T_template_part
+            others = (Alignment.at(target, part, viewpoint, pose) for pose in twins)
+            least = 0.99 * alignment.overlap
+            alignment = min([alignment, *others], key=lambda each: (each.overlap < least, each.rms_mm))
         if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
             best = alignment
         if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):

@@ -40,6 +40,8 @@ WEAK = 0.005
 """A motion is weak if the surface resists it with under this share of the stiffest one's resistance."""
 UNCONTRADICTED = 0.985
 """A fit that noise alone explains, so that no rival pose need be tried."""
+UNEXPLAINED = 1.3
+"""Times the noise: a flexible part's residual from which its symmetric poses are fitted in full."""
 PROMISING = 0.9
 """The fit of a rigid part's pose below which neither a symmetry nor the deformation could make it uncontradicted."""
 CONVINCING = 0.7

@@ -65,6 +65,7 @@ def synthetic_part(name: str, sampler: Source, plan: Plan) -> Part:
             tests += cases(kind, level, plan.bad)
     references = [sampler.sample((plan.seed, 0, index, part_key)).scan for index in range(plan.references)]
     belts: list[Scan] = []
-    if isinstance(sampler, Scanner) or (isinstance(sampler, Sampler) and sampler.conditions.background):
+    on_belt = isinstance(sampler, Sampler) and sampler.conditions.background and sampler.conditions.view == "frame"
+    if isinstance(sampler, Scanner | Sampler) and (on_belt or isinstance(sampler, Scanner)):
         belts = [sampler.empty_belt((plan.seed, index)) for index in range(plan.references)]
     return Part(name, references, tests, background=belts)

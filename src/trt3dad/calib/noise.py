@@ -102,7 +102,8 @@ def learn_noise(
 
     learn(0, np.concatenate([each / scan.gain for each, scan in zip(distances_mm, scans, strict=True)]), power=2)
     usual_mm = float(np.median(sample.spreads(factors[..., 0])[::97]))
-    clip = CLIP * min(max(usual_mm / white_mm, 1), 3)
+    # As high as leaves one false point under the limit: a patch averages several, and smooth noise widens the filters.
+    clip = CLIP * (1.5 if scans[0].image is None else min(max(usual_mm / white_mm, 1), 3))
     responses = np.hstack(
         [
             device.download(

@@ -7,8 +7,10 @@ import pytest
 
 from tests.measure.plates import BELT, PLATE, SETTINGS, good_scans, judged, scan, taught
 from trt3dad import Bank, add_scans, add_to_kit, apply_spec, calibrate, reset_limits
+from trt3dad.calib.report import describe_bank
 from trt3dad.calib.spec_file import format_spec, parse_spec
 from trt3dad.errors import KitError, SpecError
+from trt3dad.runtime.measure.gauge import Gauge
 from trt3dad.sim.flaws import Flaw
 from trt3dad.sim.machined import Feature
 
@@ -86,6 +88,12 @@ def test_a_printed_specification_states_only_what_was_edited_however_old_it_is()
         ("pin_1", "pin_2", "line 8: no feature is called pin_2"),
         ("position", "height", "line 7: a hole has no height; use diameter, position"),
         ("[0, -16, 0, 25, 0, 6]", "[0, -16, 330, 25, 0, 340]", "line 11: the zone rough lies off the part"),
+        (
+            "[0, -16, 0, 25, 0, 6]\ndefect_depth_mm = 0.8",
+            "[-99, -99, 0, 99, 99, 9]\nignore = true",
+            "line 11: .* shrink",
+        ),
+        ("position", "depth", "line 7: dowel.depth is unknown; use "),
     ],
 )
 def test_an_entry_that_does_not_suit_the_part_gets_its_line(right, slip, message):
@@ -99,6 +107,47 @@ def test_tolerances_that_good_parts_would_break_are_warned_of_until_they_are_men
     assert "part.length is 3" in broken
     assert "cannot hold a tolerance of 0.03 mm on dowel.position" in shaky
     assert apply_spec(tight, parse_spec(DRAWING)).report.warnings == taught().report.warnings
+
+
+@pytest.mark.parametrize("entry", ["diameter = { nominal_mm = 8 }", "at_mm = [-16, 9, 3]"])
+def test_a_stated_nominal_widens_no_learned_tolerance(entry):
+    bank = apply_spec(taught(), parse_spec(f"[features.hole_1]\n{entry}"))
+    old, new = (
+        [limit.tolerance_mm for limit in each.drawing.callouts["hole_1"].limits.values()] for each in (taught(), bank)
+    )
+    assert new == old
+    assert "from its nominal" in bank.report.warnings[-1]
+
+
+def test_a_far_off_nominal_is_warned_of_beside_a_tolerance_that_is_too_tight():
+    bank = apply_spec(taught(), parse_spec("[features.hole_1]\ndiameter = { nominal_mm = 60, tolerance_mm = 0.02 }"))
+    assert "54 mm from its nominal" in bank.report.warnings[-2]
+
+
+@pytest.mark.parametrize("key", ["diameter", "position"])
+def test_a_tolerance_is_stated_though_another_dimension_has_learned_the_same(key):
+    tolerance_mm = taught().drawing.callouts["part"].limits["flatness"].tolerance_mm
+    bank = apply_spec(taught(), parse_spec(f"[features.hole_1]\n{key} = {{ tolerance_mm = {tolerance_mm} }}"))
+    limit = bank.drawing.callouts["hole_1"].limits[key]
+    assert (limit.stated, limit.tolerance_mm) == (True, tolerance_mm)
+
+
+def test_the_printed_shape_limits_include_what_stated_tolerances_add():
+    lines = (describe_bank(bank)["shape limits, mm"] for bank in (taught(), specified()))
+    learned_mm, widened_mm = (float(re.search(r"bow ([\d.]+)", line)[1]) for line in lines)
+    assert widened_mm == pytest.approx(learned_mm + 2 * 0.6, abs=0.06)
+
+
+def test_a_stated_position_is_not_measured_without_one_of_the_parts_ends(monkeypatch):
+    def blinded(gauge, specimen, read=Gauge.__call__):
+        reading = read(gauge, specimen)
+        reading.side_edges[0] = np.nan
+        return reading
+
+    bank = specified()
+    monkeypatch.setattr(Gauge, "__call__", blinded)
+    (result,) = judged(bank, scan())
+    assert (result.verdict, result.measurements["dowel.position"].value_mm) == ("invalid", None)
 
 
 def test_a_serial_number_is_ignored_at_either_end_of_a_symmetric_part():

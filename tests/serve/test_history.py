@@ -17,7 +17,15 @@ from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import decode_scan
 from trt3dad.runtime.result import Defect, Measurement
 from trt3dad.runtime.scan import PointCloud
-from trt3dad.serve.archive import Selection, judged_files, read_records, read_scan_bytes, search, write_csv
+from trt3dad.serve.archive import (
+    Selection,
+    check_bank_name,
+    judged_files,
+    read_records,
+    read_scan_bytes,
+    search,
+    write_csv,
+)
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder
 from trt3dad.serve.records import Judged, Record
@@ -171,3 +179,10 @@ def test_an_export_of_an_impossible_time_is_refused(tmp_path, span, remedy):
     recorded(tmp_path, [judged(1)])
     with pytest.raises(Trt3dadError, match=remedy):
         history_command("export", "--history", tmp_path, *span)
+
+
+def test_a_mistyped_bank_is_told_the_names_that_the_history_has():
+    history = SAMPLES / "version1.sqlite"
+    check_bank_name(history, name := next(read_records(history)).bank)
+    with pytest.raises(Trt3dadError, match=f"called typo; choose from .*{name}"):
+        check_bank_name(history, "typo")

@@ -99,6 +99,8 @@ def add_scans(
     inputs = Inputs(list(scans), camera or bank.camera)
     with closing(Hardware(device, engines)) as hardware:
         taught = _teach(hardware, settings, bank.scene, list(bank.references), inputs, drawing)
+        if len(inputs) and drawing and "shape" in settings.checks:
+            _check_none_lost(drawing, taught.drawing, all(reference.is_cad for reference in bank.references))
         if bank.report.trial_scans:
             taught.report.warnings.append(
                 "the earlier trial run does not apply to the new models; repeat it with --trial"
@@ -159,6 +161,22 @@ def _specified(bank: Bank, spec: Spec) -> Drawing:
     if bank.drawing is None:
         raise SpecError("this bank has no features yet; add shape to its --checks first")
     return specify(bank.drawing.survey, only_stated(spec, bank.drawing), bank.settings, bank.drawing)
+
+
+def _check_none_lost(before: Drawing, after: Drawing | None, from_cad_alone: bool) -> None:
+    """A CAD file can promise more than the first real scans show, so there only stated tolerances must survive."""
+    kept = after.callouts if after else {}
+    lost = [
+        f"{name}.{key}"
+        for name, callout in before.callouts.items()
+        for key, limit in callout.limits.items()
+        if (limit.stated or not from_cad_alone) and (name not in kept or key not in kept[name].limits)
+    ]
+    if lost:
+        raise BankError(
+            f"with what was added to the good scans, {', '.join(lost)} would no longer be measured; "
+            "scan the part again, wholly in view, or calibrate anew if the part has changed"
+        )
 
 
 def _ignores_anew(bank: Bank, drawing: Drawing) -> bool:

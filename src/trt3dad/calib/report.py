@@ -6,7 +6,9 @@ from trt3dad.calib.limits import false_reject_bound
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.finding import SIGNED
 from trt3dad.runtime.measure.drawing import Drawing
+from trt3dad.runtime.measure.handover import allowances
 from trt3dad.runtime.measure.spec import PART
+from trt3dad.runtime.shape.check import limits_in_force
 from trt3dad.runtime.shape.reasons import rounded
 
 _HOW = {"hole": " across, absent or extra", "pin": " across and high", "shift": ", of a hole"}
@@ -39,8 +41,10 @@ def describe_bank(bank: Bank) -> dict[str, str]:
             "none was caught reliably" if size_mm is None else f"{rounded(size_mm)} mm" + _HOW[name]
         )
     if bank.templates:
-        sizes = (f"{name[:-3]} {rounded(bank.limits[name])}" for name in (*SIGNED, "bow_mm") if name in bank.limits)
-        lines["held to, mm"] = ", ".join(sizes)
+        row, added = (bank.drawing.template, allowances(bank.drawing)) if bank.drawing else (0, None)
+        limits = limits_in_force(bank.templates[row], bank.limits, bank.settings.shape, added)
+        sizes = (f"{name[:-3]} {rounded(limits[name])}" for name in (*SIGNED, "bow_mm") if name in limits)
+        lines["shape limits, mm"] = ", ".join(sizes)
     if bank.drawing:
         lines["features"] = _features(bank.drawing)
     if bank.kit:

@@ -58,14 +58,13 @@ def only_stated(spec: Spec, drawing: Drawing) -> Spec:
     with with_lines(spec):
         rows = _matched(drawing.survey, spec, drawing)
     features, names = {}, {callout.row: name for name, callout in drawing.callouts.items()}
-    tolerances_mm = {tolerance_mm for _, tolerance_mm in drawing.once_learned}
     for row, name in rows.items():
         entry, changes = spec.features[name], dict[str, object]()
         for key, given in entry.dimensions.items():
-            if (given.nominal_mm or 0.0, given.tolerance_mm) in drawing.once_learned:
+            if given.nominal_mm and (given.nominal_mm, given.tolerance_mm) in drawing.once_learned:
                 changes[key] = None
-            elif given.tolerance_mm in tolerances_mm:
-                changes[key] = Dimension(nominal_mm=given.nominal_mm)
+            elif given.tolerance_mm in _own_tolerances_mm(drawing, row, key):
+                changes[key] = Dimension(nominal_mm=given.nominal_mm) if given.nominal_mm else None
         if row != _PART_ROW:
             at_mm = drawing.callouts[names[row]].at_mm if row in names else _found_at_mm(drawing.survey, row)
             changes |= {"kind": drawing.survey.features[row].kind, "at_mm": entry.at_mm or at_mm}
@@ -99,9 +98,10 @@ def doubts(drawing: Drawing, smallest_dent_mm: float | None) -> list[str]:
                 broken.append(
                     f"{name}.{key} could not be measured in {unmeasured} good scans; such parts will be invalid"
                 )
-            if limit.stated and limit.tolerance_mm < _HELD_SIGMAS * limit.repeatability_mm:
+            scatter_mm = _HELD_SIGMAS * limit.repeatability_mm if limit.stated else 0.0
+            if limit.tolerance_mm < scatter_mm:
                 shaky[limit.tolerance_mm].append((f"{name}.{key}", limit.repeatability_mm))
-            elif worst_mm > limit.tolerance_mm:
+            if worst_mm > max(limit.tolerance_mm, scatter_mm):
                 broken.append(
                     f"a good part's {name}.{key} is {worst_mm:.2g} mm from its nominal, beyond the tolerance of "
                     f"{limit.tolerance_mm:g}; check the nominal, and the part against a gauge"
@@ -112,6 +112,24 @@ def doubts(drawing: Drawing, smallest_dent_mm: float | None) -> list[str]:
         f"allow {rounded(1.05 * _HELD_SIGMAS * spread_mm)} mm, or bring the sensor closer"
         for tolerance_mm, found in shaky.items()
     ]
+
+
+def _own_tolerances_mm(drawing: Drawing, row: int, key: DimensionName) -> set[float]:
+    """What this dimension has learned, now or earlier. Earlier ones have no name, and are known by their nominal."""
+    learned = {
+        (callout.row, dimension): limit.tolerance_mm
+        for callout in drawing.callouts.values()
+        for dimension, limit in callout.limits.items()
+        if not limit.stated
+    }
+    own = {learned.pop((row, key))} if (row, key) in learned else set()
+    found_mm = _found_mm(drawing.survey, row)[COLUMNS[key][0]]
+    earlier = {
+        tolerance_mm
+        for nominal_mm, tolerance_mm in drawing.once_learned
+        if (nominal_mm == 0) == (key in DEVIATIONS) and (not nominal_mm or abs(nominal_mm - found_mm) < tolerance_mm)
+    }
+    return own | (earlier - set(learned.values()))
 
 
 def _names(survey: Survey, stated: Spec) -> dict[int, str]:
@@ -186,16 +204,17 @@ def _callout(survey: Survey, name: str, row: int, entry: FeatureSpec, settings: 
 def _limit(survey: Survey, callout: Callout, key: DimensionName, given: Dimension, settings: Settings) -> Limit:
     """A few parts say little of one feature's spread, so it is at least that of all the features of its kind."""
     row, columns, count = callout.row, COLUMNS[key], len(survey.good_mm)
-    nominal_mm = given.nominal_mm
-    if nominal_mm is None:
-        nominal_mm = 0.0 if key in DEVIATIONS else round(float(_found_mm(survey, row)[columns[0]]), 3)
+    found_mm = 0.0 if key in DEVIATIONS else round(float(_found_mm(survey, row)[columns[0]]), 3)
+    nominal_mm = found_mm if given.nominal_mm is None else given.nominal_mm
     kin = [other for other in range(_PART_ROW, len(survey.features)) if _kind(survey, other) == _kind(survey, row)]
     good_mm = np.ma.masked_invalid(survey.good_mm)
     variances = good_mm[:, :, columns].var(axis=0).mean(axis=1).filled(np.nan) * count / max(count - 1, 1)
     spread_mm = math.sqrt(max(variances[row], np.nanmedian(variances[kin])))
     resolution_mm = math.hypot(_resolution_mm(survey, row, key), EDGE_BIAS_SHARE * survey.edge_bias_mm)
     mean = replace(survey, good_mm=good_mm.mean(axis=0, keepdims=True).filled(np.nan))
-    offset_mm = float(_errors_mm(mean, callout, key, nominal_mm)[0])
+    # The sensor's bias against a CAD file is allowed for. A stated nominal that lies further off widens nothing.
+    as_found = replace(callout, at_mm=callout.at_mm and _found_at_mm(survey, row))
+    offset_mm = float(min(_errors_mm(mean, callout, key, nominal_mm)[0], _errors_mm(mean, as_found, key, found_mm)[0]))
     # A few parts can also hide how parts vary, which a feature's own size feels less than its place does.
     size_mm = max(survey.top_view.heights_mm.shape) * survey.top_view.cell_mm
     hidden_mm = math.hypot(resolution_mm, _VARIATION * size_mm * (1 if row == _PART_ROW or key == "position" else 0.5))
@@ -255,6 +274,13 @@ def _check_zones(survey: Survey, spec: Spec) -> None:
             raise SpecError(
                 f"the zone {name} lies off the part, whose own box is {np.round([*low_mm, *high_mm], 1).tolist()}; "
                 "give box_mm in the part's frame, which the picture shows",
+                ("zones", name, "box_mm"),
+            )
+        core_mm = low_mm + 2 * survey.pixel_mm, high_mm - 2 * survey.pixel_mm
+        if zone.ignore and (zone.box_mm[:3] <= core_mm[0]).all() and (zone.box_mm[3:] >= core_mm[1]).all():
+            raise SpecError(
+                f"the zone {name} ignores the whole part; shrink its box_mm to what varies, or give it a "
+                "defect_depth_mm in place of ignore",
                 ("zones", name, "box_mm"),
             )
 

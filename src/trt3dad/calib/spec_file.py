@@ -109,7 +109,7 @@ def _explained(key: tuple[str, ...], fault: ErrorDetails) -> str:
     where, last = ".".join(key[1:] or key), key[-1]
     if fault["type"] == "extra_forbidden":
         model = Spec if len(key) == 1 else Zone if key[0] == "zones" else FeatureSpec if len(key) == 3 else Dimension
-        close = difflib.get_close_matches(last.lower(), model.model_fields, 1)
+        close = difflib.get_close_matches(last.lower(), model.model_fields, 1, cutoff=0.65)
         return f"{where} is unknown; " + (f"write {close[0]}" if close else f"use {', '.join(model.model_fields)}")
     if fault["type"] == "value_error":
         return f"{where}: {fault['ctx']['error']}"

@@ -56,7 +56,7 @@ def report(
     from trt3dad.serve.trends.summary import summarise
 
     _check_span(since, until)
-    folder = _folder(history)
+    folder = _folder_with(history, only)
     with _writing(out, REPORT_FILE, folder) as scratch:
         trends = summarise(folder, since, until, only)
         scratch.write_text(render_report(trends), encoding="utf-8")
@@ -87,9 +87,9 @@ def replay(
     from trt3dad.serve import archive
 
     _check_span(since, None)
-    count = changed = 0
+    folder, count, changed = _folder_with(history, only), 0, 0
     with Detector.load(bank, engines=engines, device=device) as detector:
-        for record, result in archive.replay(_folder(history), detector, since, only):
+        for record, result in archive.replay(folder, detector, since, only):
             count, changed = count + 1, changed + (result.verdict != record.verdict)
             if json:
                 print(json_module.dumps({**result.model_dump(mode="json"), "recorded": record.model_dump(mode="json")}))
@@ -120,6 +120,15 @@ def _folder(chosen: Path | None) -> Path:
     if others:
         print(f"Reading {first}; --history reads another station's: {', '.join(map(str, others))}", file=sys.stderr)
     return first
+
+
+def _folder_with(chosen: Path | None, bank: str | None) -> Path:
+    from trt3dad.serve.archive import check_bank_name
+
+    folder = _folder(chosen)
+    if bank is not None:
+        check_bank_name(folder, bank)
+    return folder
 
 
 @contextmanager

@@ -160,6 +160,16 @@ def replay(
                 yield record, detector.inspect(decode_scan(npz, f"{record.id}.npz"), source=record.source)
 
 
+def check_bank_name(folder: Path, name: str) -> None:
+    with reading(folder) as database:
+        banks = "SELECT json_extract(record, '$.bank') AS bank FROM verdicts"
+        banks = "SELECT bank FROM facts" if version(database, folder) > 1 else banks
+        known = sorted(bank for (bank,) in database.execute(f"SELECT DISTINCT bank FROM ({banks})") if bank)
+    if name not in known:
+        remedy = f"choose from {', '.join(known)}" if known else "check --history"
+        raise Trt3dadError(f"{folder} holds no result of a bank called {name}; {remedy}")
+
+
 def measurement_names(folder: Path) -> list[str]:
     """Of every measurement that the history has known, in the order in which they first came."""
     query = "SELECT DISTINCT json_extract(value, '$[0]') FROM layouts, json_each(dimensions) ORDER BY layout, key"

@@ -81,6 +81,7 @@ class DrawingCheck:
         callouts = drawing.callouts.items()
         self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
         self._sides_stated = any(name == PART and key in _SIDES and limit.stated for name, key, limit in self._limits)
+        self._needs_datum = any(key == "position" and limit.stated for _, key, limit in self._limits)
         self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
 
     def __call__(self, part: Part, alignment: Alignment, shape: Finding) -> Finding:
@@ -92,7 +93,12 @@ class DrawingCheck:
         rows, missing = reading_mm.tolist(), [*reading.missing.tolist(), False]
         measurements, unmeasured, worst = {}, [], 0.0
         faults = [_Fault(name) for name in callouts if missing[callouts[name].row]]
+        adrift = self._needs_datum and self._datum and self._datum.lacks_an_end(reading)
         for name, key, limit in self._limits:
+            if adrift and key == "position" and limit.stated:
+                measurements[f"{name}.{key}"] = _measurement(math.nan, limit)
+                unmeasured.append(f"{name}.{key}")
+                continue
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm

@@ -33,10 +33,18 @@ class Datum:
         values_mm[:-1, X], values_mm[:-1, Y] = places.real, places.imag
         return values_mm
 
+    def lacks_an_end(self, reading: Reading) -> bool:
+        """Places are then as seen from the pose, which is too little for a stated position."""
+        return bool(len(self._ends) and np.isnan(self._outwards_mm(reading.side_edges)[1]).any())
+
+    def _outwards_mm(self, edges: Array) -> tuple[Array, Array]:
+        """How far out each edge point lies, and each end."""
+        outwards_mm = (edges / SIDE_DIRECTIONS[:, None]).real - self._ends.real
+        return outwards_mm, agreed_means(outwards_mm, 1.5 * self._pixel_mm)
+
     def _from_ends(self, edges: Array) -> tuple[complex, float]:
         """Nothing unless all four were found. Short edges hold a turn poorly, so they change the pose's little."""
-        outwards_mm = (edges / SIDE_DIRECTIONS[:, None]).real - self._ends.real
-        means_mm = agreed_means(outwards_mm, 1.5 * self._pixel_mm)
+        outwards_mm, means_mm = self._outwards_mm(edges)
         if np.isnan(means_mm).any():
             return 0j, 0.0
         used = np.abs(outwards_mm - means_mm[:, None]) < 1.5 * self._pixel_mm

@@ -24,6 +24,15 @@ from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED, ZO
 _LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px")
 
 
+def limits_in_force(
+    template: Template, learned: Measures, settings: ShapeSettings, allowances: Measures | None
+) -> Measures:
+    limits = dict(learned)
+    if settings.defect_depth_mm is not None and not template.surface.flex_mm:
+        limits["bow_mm"] = settings.defect_depth_mm
+    return {name: limit + (allowances or {}).get(name, 0.0) for name, limit in limits.items()}
+
+
 class ShapeCheck:
     """For one resting pose."""
 
@@ -36,13 +45,11 @@ class ShapeCheck:
         allowances: Measures | None = None,
     ) -> None:
         self.target = Target(SurfaceIndex(device, template.surface), template.initial)
-        self._template, self._settings, self._limits = template, settings, dict(limits)
+        self._template, self._settings = template, settings
+        self._limits = limits_in_force(template, limits, settings, allowances)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
             self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
-        if settings.defect_depth_mm is not None and not template.surface.flex_mm:
-            self._limits["bow_mm"] = settings.defect_depth_mm
-        self._limits = {name: limit + (allowances or {}).get(name, 0.0) for name, limit in self._limits.items()}
 
     def __call__(self, part: Part, alignment: Alignment) -> Finding:
         template, limits, device = self._template, self._limits, part.device

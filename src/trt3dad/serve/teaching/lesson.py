@@ -95,18 +95,7 @@ def _changed(bank: Bank, lesson: Lesson) -> Bank:
         raise Trt3dadError("the history has no scan of this part; scan the part again")
     if request.action == "bad":
         return add_to_kit(bank, [scan], names=[f"result {request.result}"], engines=engines, device=device)
-    taught = add_scans(bank, [scan], engines=engines, device=device)
-    if lost := _measured(bank) - _measured(taught):
-        raise Trt3dadError(
-            f"with this scan among the good ones, {', '.join(sorted(lost))} would no longer be measured; "
-            "scan the part again, wholly in view"
-        )
-    return taught
-
-
-def _measured(bank: Bank) -> set[str]:
-    callouts = bank.drawing.callouts if bank.drawing else {}
-    return {f"{name}.{key}" for name, callout in callouts.items() for key in callout.limits}
+    return add_scans(bank, [scan], engines=engines, device=device)
 
 
 def _stored_outcomes(lesson: Lesson, old: Detector, new: Detector) -> list[Outcome]:

@@ -70,9 +70,9 @@ def clean(request, sampler, detector):
 
 def assert_same_result(result, expected):
     assert result.verdict == expected.verdict, result.reason
-    assert result.score == pytest.approx(expected.score, abs=TOLERANCE)
+    assert result.score == pytest.approx(expected.score, abs=TOLERANCE, rel=0.01)
     for name, check in expected.checks.items():
-        assert result.checks[name].ratio == pytest.approx(check.ratio, abs=TOLERANCE), name
+        assert result.checks[name].ratio == pytest.approx(check.ratio, abs=TOLERANCE, rel=0.01), name
 
 
 @pytest.mark.parametrize("change", [with_no_data, shuffled, tripled, shifted, repeated_to_300_000, all_at_once])

@@ -104,8 +104,8 @@ class DrawingCheck:
             measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
             if alignment.partial and not limit.stated:  # whole scans say nothing of how well one side reads
                 continue
-            if name == PART and key in _SIDES and not self._sides_stated:  # the shape check uses the whole outline
-                continue
+            if name == PART and key in _SIDES and not self._sides_stated and shape.score.ratio <= 1:
+                continue  # the shape check has held them, from the whole outline
             if math.isnan(value_mm):
                 # The shape check holds the part's size too. One scan with biased edges cannot show which features
                 # can be read in every pose.

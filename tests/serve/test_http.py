@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -142,8 +143,10 @@ def test_clients_that_hang_keep_nobody_out(served, frames, sent):
     with ExitStack() as clients:
         for _ in range(server.MAX_CONNECTIONS + 20):
             clients.enter_context(socket.create_connection(address)).sendall(sent)
-        assert served.http.get("/healthz").status_code == 200
-        assert upload(served.http, frames.good).json()["verdict"] == "pass"
+        # A new connection, since one that was kept alive is the idlest and gives way.
+        http = clients.enter_context(httpx.Client(base_url=served.url, timeout=60, trust_env=False))
+        assert http.get("/healthz").status_code == 200
+        assert upload(http, frames.good).json()["verdict"] == "pass"
 
 
 def test_an_upload_that_trickles_is_ended(served, monkeypatch):

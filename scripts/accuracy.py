@@ -43,7 +43,7 @@ from trt3dad.sim.variation import BAD_PART_KINDS
 
 DATA = Path(__file__).parents[2] / "shared/data"
 MESHES = "bolt,can,gear,tray,nut,drill,bottle,gear_base"
-TUNED_ON = ("nut", "drill", "bottle", "gear_base", "bolt")
+TUNED_ON = ("nut", "drill", "bottle", "gear_base", "bolt", "can", "gear")
 CHIRAL = ("bracket", "other_bracket", "housing", "bolt", "nut")
 MACHINED, CHECKS = ",".join(FAMILIES), ",".join(Settings().checks)
 DIAGONAL_MM = 115.0  # meshes are scaled to this, so that they fill a sensor model's view alike
@@ -160,7 +160,7 @@ def good_parts(
     banks: Banks = 1,
     references: int = 8,
     good: Good = 100,
-    seed: int = 7000,
+    seed: int = 8000,
     checks: str = CHECKS,
     belt: Belt = True,
     keep: Keep = None,

@@ -115,7 +115,7 @@ def test_each_frame_of_a_hardware_triggered_camera_gets_a_verdict(bank, frames, 
 
     with running([bank], Source("camera", burst), mode="frame", once=True) as served:
         served.thread.join()
-    assert [record.part for record in served.records] == list(range(1, 21))
+    assert sorted(record.part for record in served.records) == list(range(1, 21))  # a dropped frame is told at once
     assert not waits_first or sum(record.verdict == "pass" for record in served.records) >= 16
 
 

@@ -181,7 +181,7 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
         )
         if surface.flex_mm and alignment.fit > CONVINCING and alignment.rms_mm > UNEXPLAINED * surface.noise_mm:
             # A bend makes a twin pose fit too, though less closely.
-            twins = [] if symmetries is None else symmetries[:RIVALS] @ alignment.T_template_part
+            twins = np.empty((0, 4, 4)) if symmetries is None else symmetries[:RIVALS] @ alignment.T_template_part
             others = (Alignment.at(target, part, viewpoint, pose) for pose in twins)
             least = 0.99 * alignment.overlap
             alignment = min([alignment, *others], key=lambda each: (each.overlap < least, each.rms_mm))

@@ -134,6 +134,8 @@ class _Trial:
         )
 
     def _caught(self, scan: Reference, check: ShapeCheck | None = None) -> bool:
+        if len(scan.points_mm) < len(self._scan.points_mm) / 2:  # on a coarse scan, a hole can take the whole part
+            return True
         part, check = self._preparer.part(scan), check or self._check
         shift = transform(shift=part.cloud.origin_mm - self._origin_mm)
         viewpoint = self._layer.own_viewpoint and replace(

@@ -14,6 +14,7 @@ from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
 from trt3dad.runtime.devices import CpuDevice, Device
 from trt3dad.runtime.devices.signatures import signatures
+from trt3dad.runtime.geometry.compact import prefix_sum
 from trt3dad.runtime.geometry.grid import Grid, upload_points
 from trt3dad.runtime.identity.projection import RASTERS, project
 from trt3dad.runtime.identity.settings import TowerName
@@ -88,6 +89,7 @@ def compare_with_cpu(engines: Path, points: int = 2000, towers: Collection[Tower
         for tower in RASTERS.keys() - towers:  # without weights, the projection can still be compared
             project_part(gpu, points, tower)
         _gauge_pin(gpu)
+        prefix_sum(gpu, gpu.upload(np.arange(50_000) % 3, np.int32))  # small scans fit into one block
         kernels = gpu.agreement
         faults = [f"{kernel} matches in only {kernels[kernel]:.1%} of its outputs" for kernel in gpu.disagreeing]
     faults += [f"{kernel} was not exercised" for kernel in signatures() if kernel not in kernels]

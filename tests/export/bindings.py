@@ -69,7 +69,7 @@ def main(engines):
     plan, timings = build_plan(trt, tower, tower.entry.gpu)
     device.stream_handle, device.captured = 1, lambda queue: queue
     encoder = TensorRtEncoder(device, tower, tower.entry.gpu, trt, plan)
-    encoder._run(device.empty((4, 96, 96)))
+    encoder._start(device.empty((4, 96, 96)))
     encoder.close()
     for name in ("set_timing_cache", "parse_from_file"):
         failing.add(name)

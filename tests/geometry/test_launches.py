@@ -5,6 +5,7 @@ import pytest
 
 from trt3dad.runtime.devices import CpuDevice, Rows, kernel_constant, recording, signatures
 from trt3dad.runtime.geometry.cloud import sample_about
+from trt3dad.runtime.geometry.compact import prefix_sum
 
 
 def test_arguments_go_by_name_in_any_order():
@@ -98,3 +99,24 @@ def test_a_recording_keeps_no_object_alive():
         device.replay(work, points=np.zeros((100, 4), np.float32), template=template)
         del template
         assert gone() is None
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_work_aside_gives_its_result_or_its_error_while_other_work_goes_on(threads):
+    values = np.random.default_rng(0).integers(0, 9, 100_000, np.int32)
+    expected = np.cumsum(values) - values
+
+    def summed(device, values):
+        return prefix_sum(device, values)
+
+    with CpuDevice(threads) as device:
+        for step in range(20):
+            fetch = device.replay_aside(summed, values=values + step)
+            assert (device.download(prefix_sum(device, device.upload(values, np.int32))) == expected).all()
+            assert (fetch() == expected + step * np.arange(len(values))).all()
+            del fetch
+            device.rejoin()
+        fetch = device.aside(lambda: 1 / 0, device.empty(1))
+        with pytest.raises(ZeroDivisionError):
+            fetch()
+    CpuDevice()  # the threads are the process's

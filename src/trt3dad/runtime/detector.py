@@ -18,7 +18,7 @@ from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.check import IdentityCheck, is_outdated
 from trt3dad.runtime.measure.specified import SpecifiedShape
 from trt3dad.runtime.part import Part
-from trt3dad.runtime.registration.alignment import align
+from trt3dad.runtime.registration.alignment import Alignment, align
 from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import CheckName, Pose, Result
 from trt3dad.runtime.scan import PointCloud, Scan, as_scan, picture_of
@@ -81,7 +81,8 @@ class Detector:
                 scores = _point_scores(examination) if examination and result.score is not None else None
                 result.point_scores = np.full(len(scan), np.nan, np.float32) if scores is None else scores
         self.spans = self.device.take_spans()
-        result.stage_ms = {span.name: span.duration_ms for span in self.spans}
+        for span in self.spans:
+            result.stage_ms[span.name] = result.stage_ms.get(span.name, 0.0) + span.duration_ms
         result.source, result.latency_ms = source, (time.perf_counter() - start_s) * 1000
         return result
 
@@ -108,24 +109,38 @@ class Detector:
         return part, resampled
 
     def check(self, part: Part, resampled: Resampled) -> Examination:
-        device = self.device
-        findings: dict[CheckName, Finding] = {}
-        alignment = pose = None
-        if self._shape:
-            with device.stage("pose"):
-                alignment = align(part, self._shape.targets)
-            findings["shape"], alignment = self._shape(part, alignment)
-            pose = alignment.pose(part, self._shape.targets.index(alignment.target))
-            if alignment.partial:  # the other checks know only what whole scans look like
-                return Examination(part, findings, pose, resampled)
-        if self._surface:
-            findings["surface"] = self._surface(
-                part, self._shape.zones_in(alignment) if self._shape and alignment else ()
-            )
-        if self._identity:
-            with device.stage("identity"):
-                findings["identity"] = self._identity(part, alignment.T_template_part[:3, :3] if alignment else None)
+        try:
+            findings, pose = self._check(part)
+        finally:
+            self.device.rejoin()
         return Examination(part, findings, pose, resampled)
+
+    def _check(self, part: Part) -> tuple[dict[CheckName, Finding], Pose | None]:
+        """The surface check runs beside the search for the pose, and the identity check beside the shape check."""
+        findings: dict[CheckName, Finding] = {}
+        surface = self._surface.begin(part) if self._surface else None
+        pose, zones = None, []
+        if self._shape:
+            with self.device.stage("pose"):
+                found = align(part, self._shape.targets)
+            identity = None if found.partial else self._begin_identity(part, found)
+            findings["shape"], alignment = self._shape(part, found)
+            pose, zones = alignment.pose(part, self._shape.targets.index(found.target)), self._shape.zones_in(alignment)
+            if alignment.partial:  # the other checks know only what whole scans look like
+                return findings, pose
+            if alignment is not found:
+                identity = self._begin_identity(part, alignment)
+        else:
+            identity = self._begin_identity(part, None)
+        if surface:
+            findings["surface"] = surface(zones)
+        if identity:
+            findings["identity"] = identity()
+        return findings, pose
+
+    def _begin_identity(self, part: Part, alignment: Alignment | None) -> Callable[[], Finding] | None:
+        R_template_part = alignment.T_template_part[:3, :3] if alignment else None
+        return self._identity.begin(part, R_template_part) if self._identity else None
 
     def _open_checks(self) -> None:
         settings, device = self.bank.settings, self.device

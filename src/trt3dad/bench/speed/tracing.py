@@ -100,6 +100,11 @@ class _TracingDevice(CpuDevice):
             threads = _resolved(count) * (32 if signature.is_group else 1)
             self.launches.append(Launch(kernel, threads, items * operations, items * moved_bytes, start_s, kernel_ms))
 
+    def aside(self, run: Callable[[], None], result: Buffer) -> Callable[[], Array]:
+        """In line, so that it is timed. As on a GPU, its result comes with a later wait."""
+        run()
+        return lambda: self.view(result).copy()
+
     def _run(self, step: Step) -> None:
         self._timed(partial(super()._run, step), 1)
 

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -91,6 +92,25 @@ class Device(ABC):
         It returns buffers, in tuples.
         """
         return self._recordings.replay(work, inputs)
+
+    def replay_aside(self, work: Callable[..., Buffer], /, **inputs: Any) -> Callable[[], Array]:
+        """As `replay` and `download`, in the manner of `aside`."""
+        return self.aside(*self._recordings.ready(work, inputs))
+
+    def aside(self, run: Callable[[], None], result: Buffer) -> Callable[[], Array]:
+        """Starts what fills `result`, and returns what fetches it. Work launched in between may run beside it.
+
+        So `run` must keep to memory of its own, and may not use the device.
+        """
+        run()
+        return self.download_later(result)
+
+    def rejoin(self) -> None:  # noqa: B027
+        """Lets what was started aside end, whether or not its result is still wanted."""
+
+    def download_later(self, buffer: Buffer) -> Callable[[], Array]:
+        """It needs no wait of its own if another download comes in between."""
+        return partial(self.download, buffer)
 
     def run_once(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
         """The same without a recording, for inputs of a shape that is unlikely to come again."""

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,28 @@ _ALIGNMENT = 256
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 
+class _Errand:
+    """Work for one of the kernels' threads, which would otherwise idle while Python runs."""
+
+    def __init__(self, library: ctypes.CDLL, run: Callable[[], None], result: Buffer) -> None:
+        outcome = self._outcome = Future[Buffer]()
+
+        def attempt() -> None:
+            try:
+                run()
+                outcome.set_result(result)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        callback = ctypes.CFUNCTYPE(None)(attempt)
+        self.finish = weakref.finalize(self, library.finish_errand, callback)
+        library.begin_errand(callback)
+
+    def fetch(self) -> Array:
+        self.finish()
+        return CpuDevice.view(self._outcome.result(timeout=0)).copy()
+
+
 class CpuDevice(Device):
     kind = "cpu"
 
@@ -31,6 +55,7 @@ class CpuDevice(Device):
         self.description = f"CPU ({self.threads} threads, {library.stem.removeprefix('cpu_')})"
         self._library = _load(library)
         self._entries = _entries(self._library)
+        self._errand: _Errand | None = None
         self._library.set_cpu_threads(self.threads)
 
     def _allocate(self, nbytes: int) -> Block:
@@ -52,6 +77,16 @@ class CpuDevice(Device):
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         ctypes.memmove(target.address, source.address, source.nbytes)
+
+    def aside(self, run: Callable[[], None], result: Buffer) -> Callable[[], Array]:
+        self.rejoin()
+        self._errand = _Errand(self._library, run, result)
+        return self._errand.fetch
+
+    def rejoin(self) -> None:
+        if self._errand:
+            self._errand.finish()
+            self._errand = None
 
     def _run(self, step: Step) -> None:
         self._entries[step.kernel](step.arguments)

@@ -67,7 +67,7 @@ class CudaDevice(Device):
         self._cuda = load_driver()
         self._staging = MemoryPool(self._allocate_pinned)
         self._staged: list[Lease] = []
-        self._staged_bytes = 0
+        self._staged_bytes = self._waits = 0
         self._allocations: weakref.WeakSet[Any] = weakref.WeakSet()
         self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
         self.graph_fault: str | None = None
@@ -149,6 +149,19 @@ class CudaDevice(Device):
         return [pinned.copy() for pinned in staged]
 
     @_on_owner
+    def download_later(self, buffer: Buffer) -> Callable[[], Array]:
+        pinned, lease, waits = self._pinned_for(buffer), self._staged[-1], self._waits
+        if buffer.nbytes:
+            self._cuda.memcpy_dtoh_async(pinned, buffer.address, self._stream)
+
+        def fetch(_held: Lease) -> Array:
+            if self._waits == waits:
+                self.synchronize()
+            return pinned.copy()
+
+        return partial(fetch, lease)
+
+    @_on_owner
     def copy(self, source: Buffer, target: Buffer) -> None:
         if source.nbytes:
             self._cuda.memcpy_dtod_async(target.address, source.address, source.nbytes, self._stream)
@@ -194,6 +207,7 @@ class CudaDevice(Device):
         self._stream.synchronize()
         self._staged.clear()
         self._staged_bytes = 0
+        self._waits += 1
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -121,11 +121,10 @@ class _Recording:
         self._run = device.joined(steps)
         self.loan: Callable[[], _Loan | None] = lambda: None
 
-    def replay(self, inputs: dict[str, Any]) -> Any:
+    def ready(self, inputs: dict[str, Any]) -> tuple[Callable[[], None], Any]:
         self._inputs.send(inputs)
-        self._run()
         self.loan = weakref.ref(loan := _Loan(self.memory))
-        return loan.of(self._outputs)
+        return self._run, loan.of(self._outputs)
 
 
 class Recordings:
@@ -136,11 +135,17 @@ class Recordings:
         self._kept: dict[tuple[Hashable, ...], _Recording] = {}
 
     def replay(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
+        run, outputs = self.ready(work, inputs)
+        run()
+        return outputs
+
+    def ready(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> tuple[Callable[[], None], _Outputs]:
+        """Sends the inputs. Gives what is left to run, and the outputs that it will fill."""
         key = (work, *inputs, *map(_likeness, inputs.values()))
         recording = self._kept.get(key)
         # A replay would overwrite the last one's outputs, which calibration, for one, still holds.
         if not self._device.records or (recording and recording.loan()):
-            return self.run(work, inputs)
+            return lambda: None, self.run(work, inputs)
         if recording:
             self._kept[key] = self._kept.pop(key)
         else:
@@ -148,8 +153,7 @@ class Recordings:
             self._kept[key] = recording = _Recording(self._device, work, inputs)
             while sum(each.memory.nbytes for each in self._kept.values()) > _MOST_BYTES:
                 del self._kept[next(iter(self._kept))]
-        outputs: _Outputs = recording.replay(inputs)
-        return outputs
+        return recording.ready(inputs)
 
     def run(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
         plain = _Inputs(self._device, inputs)

@@ -1,7 +1,7 @@
 """What every encoder does, whichever library runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
@@ -32,8 +32,8 @@ class Encoder(ABC):
         self.description = f"{library} ({tower.name} tower, {self.graph.precision.upper()})"
 
     @abstractmethod
-    def _run(self, images: Buffer) -> Buffer:
-        """Queues the tower behind the device's other work. The embeddings last until the next run."""
+    def _start(self, images: Buffer) -> Callable[[], Array]:
+        """Starts the tower behind the device's other work, and returns what fetches the embeddings."""
 
     @abstractmethod
     def close(self) -> None:
@@ -47,14 +47,21 @@ class Encoder(ABC):
 
     def encode(self, images: Buffer) -> Array:
         """From (views, size, size) float32 on the device to (views, width) unit vectors on the host."""
+        return self.begin(images)()
+
+    def begin(self, images: Buffer) -> Callable[[], Array]:
+        """`encode`, in the manner of `Device.aside`."""
         if images.shape[1:] != (self.image_size, self.image_size) or images.dtype != np.float32:
             raise ValueError(f"the tower takes float32 images of {self.image_size} pixels a side, not {images!r}")
         if self.device.kind == "cuda" and len(images) not in self._checked:
             self.check([len(images)])
-        return self._embed(images)
+        fetch = self._start(images)
+        return lambda: self._finite(fetch())
 
-    def _embed(self, images: Buffer) -> Array:
-        embeddings = self.device.download(self._run(images))
+    def _embed(self, images: Array) -> Array:
+        return self._finite(self._start(self.device.upload(images))())
+
+    def _finite(self, embeddings: Array) -> Array:
         if not np.isfinite(embeddings).all():
             raise self._wrong("gave embeddings that are not finite")
         return embeddings
@@ -65,7 +72,7 @@ class Encoder(ABC):
         images, expected = probes[INPUT], probes[OUTPUT]
         sizes = batch_sizes or [usual_views(self.tower.name) if self.device.kind == "cuda" else 4]
         batches = [np.arange(size) % len(images) for size in sizes]
-        cosine = min(worst_cosine(self._embed(self.device.upload(images[rows])), expected[rows]) for rows in batches)
+        cosine = min(worst_cosine(self._embed(images[rows]), expected[rows]) for rows in batches)
         # A GPU multiplies FP32 matrices as TF32, which has FP16's mantissa.
         least = LEAST_COSINE[self.graph.precision if self.device.kind == "cpu" else "fp16"]
         if not cosine >= least:

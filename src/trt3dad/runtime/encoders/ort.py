@@ -1,15 +1,18 @@
 """The tower on onnxruntime, reading and writing the device's own buffers."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from trt3dad.errors import EngineError, needs_extra
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, CpuDevice, CudaDevice, Device
 from trt3dad.runtime.encoders.base import Encoder
 from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Tower
 
 _ERRORS_ONLY = 3
+_LIGHT_BYTES = 50e6  # so small a tower gains little from more threads, and runs beside the other checks instead
 
 
 class OrtEncoder(Encoder):
@@ -22,8 +25,10 @@ class OrtEncoder(Encoder):
         # Its idle threads would otherwise spin on the cores that the kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         provider: tuple[str, dict[str, str]]
+        self._runs_aside = device.kind == "cpu" and graph.size < _LIGHT_BYTES
         if device.kind == "cpu":
-            self._ordinal, options.intra_op_num_threads = 0, cast(CpuDevice, device).threads
+            threads = cast(CpuDevice, device).threads
+            self._ordinal, options.intra_op_num_threads = 0, max(threads // 2, 1) if self._runs_aside else threads
             provider = "CPUExecutionProvider", {}
         else:
             gpu = cast(CudaDevice, device)
@@ -46,18 +51,24 @@ class OrtEncoder(Encoder):
         if provider[0] not in self._session.get_providers():
             raise _no_cuda("cannot load its CUDA and cuDNN libraries")
         self._session.disable_fallback()
-        self._binding = self._session.io_binding()
 
-    def _run(self, images: Buffer) -> Buffer:
+    def _start(self, images: Buffer) -> Callable[[], Array]:
         embeddings = self.device.empty((len(images), self.tower.entry.width))
         place = self.device.kind, self._ordinal, np.float32
-        self._binding.bind_input(INPUT, *place, images.shape, images.address)
-        self._binding.bind_output(OUTPUT, *place, embeddings.shape, embeddings.address)
-        self._session.run_with_iobinding(self._binding)
-        return embeddings
+        session, binding = self._session, self._session.io_binding()
+
+        def run() -> None:
+            binding.bind_input(INPUT, *place, images.shape, images.address)
+            binding.bind_output(OUTPUT, *place, embeddings.shape, embeddings.address)
+            session.run_with_iobinding(binding)
+
+        if self._runs_aside:
+            return self.device.aside(run, embeddings)
+        run()
+        return self.device.download_later(embeddings)
 
     def close(self) -> None:
-        self._binding = self._session = None
+        self._session = None
 
 
 def _no_cuda(cause: str) -> EngineError:

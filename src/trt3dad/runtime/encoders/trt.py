@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from trt3dad.errors import EngineError
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, CudaDevice, Device
 from trt3dad.runtime.encoders.base import Encoder
 from trt3dad.runtime.engines import INPUT, OUTPUT, Graph, Tower
@@ -36,11 +37,11 @@ class TensorRtEncoder(Encoder):
             raise tower.refusal(f"TensorRT cannot load the {tower.name} tower's plan, which may be damaged")
         self._batches: dict[int, _Batch] = {}
 
-    def _run(self, images: Buffer) -> Buffer:
+    def _start(self, images: Buffer) -> Callable[[], Array]:
         batch = self._batches.get(len(images)) or self._prepare(images)
         self.device.copy(images, batch.images)
         batch.run()
-        return batch.embeddings
+        return self.device.download_later(batch.embeddings)
 
     def _prepare(self, like: Buffer) -> _Batch:
         """A graph fixes its context's shape and addresses, so each batch size has a context and buffers of its own."""

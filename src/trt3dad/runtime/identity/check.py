@@ -1,6 +1,6 @@
 """Holds a part's appearance against the good parts'."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trt3dad.errors import EngineError
@@ -12,7 +12,7 @@ from trt3dad.runtime.identity.canonical import principal_rotation
 from trt3dad.runtime.identity.limit import wrong_distance
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.identity.views import Appearance, describe_views
+from trt3dad.runtime.identity.views import Appearance, begin_views
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.result import CheckScore
 
@@ -45,6 +45,10 @@ def is_outdated(reference: IdentityReference | None, encoder: Encoder) -> bool:
 
 def appearance_of(part: Part, encoder: Encoder, R_template_part: Array | None = None) -> Appearance:
     """Seen in the template's axes where the part has a pose, and otherwise in its own principal axes."""
+    return _begin_appearance(part, encoder, R_template_part)()
+
+
+def _begin_appearance(part: Part, encoder: Encoder, R_template_part: Array | None) -> Callable[[], Appearance]:
     settings, points = part.settings.identity, part.cloud.grid.points
     working_mm = None
     if settings.tower == "small":  # walls come and go with the view
@@ -52,7 +56,7 @@ def appearance_of(part: Part, encoder: Encoder, R_template_part: Array | None = 
     rotation = R_template_part if settings.canonical_pose else None
     if settings.canonical_pose and rotation is None:
         rotation = principal_rotation((part.device.download(points) if working_mm is None else working_mm)[:, :3])
-    return describe_views(part.device, encoder, points if working_mm is None else working_mm, settings, rotation)
+    return begin_views(part.device, encoder, points if working_mm is None else working_mm, settings, rotation)
 
 
 class IdentityCheck:
@@ -69,7 +73,14 @@ class IdentityCheck:
         self._encoder, self._limit = encoder, limit
         self._model = IdentityModel(reference.features, reference.dark_shares, settings)
 
-    def __call__(self, part: Part, R_template_part: Array | None) -> Finding:
-        distance = self._model.distance(appearance_of(part, self._encoder, R_template_part))
+    def begin(self, part: Part, R_template_part: Array | None) -> Callable[[], Finding]:
+        """Starts the encoder aside, and returns what finishes the check."""
+        with part.device.stage("identity"):
+            appearance = _begin_appearance(part, self._encoder, R_template_part)
+        return lambda: self._finish(appearance)
+
+    def _finish(self, appearance: Callable[[], Appearance]) -> Finding:
+        with self._encoder.device.stage("identity"):
+            distance = self._model.distance(appearance())
         reason = "looks like another object"
         return Finding(CheckScore(score=distance, limit=self._limit), {"identity": distance}, reason)

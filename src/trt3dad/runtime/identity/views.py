@@ -1,5 +1,6 @@
 """What a cloud looks like to the image tower."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +28,20 @@ def describe_views(
     R_canonical_scan: Array | None = None,
 ) -> Appearance:
     """`points` is (N, 4), in any unit. Without a rotation they are seen as they lie."""
+    return begin_views(device, encoder, points, settings, R_canonical_scan)()
+
+
+def begin_views(
+    device: Device, encoder: Encoder, points: Buffer | Array, settings: IdentitySettings, R_canonical_scan: Array | None
+) -> Callable[[], Appearance]:
+    """The same, in the manner of `Device.aside`."""
     R_view_scan = VIEW_ROTATIONS[settings.views]
     if R_canonical_scan is not None:
         R_view_scan = R_view_scan @ R_canonical_scan
     maps = project(device, points, R_view_scan, RASTERS[settings.tower], encoder.image_size, settings.gamma or 0)
-    features = encoder.encode(maps.images)
     if settings.gamma is None:
-        return Appearance(features, np.ones(settings.views))
-    dark_pixels = device.download(maps.dark_pixels).clip(min=1)  # weights of zero would pass everything
-    return Appearance(features, dark_pixels / encoder.image_size**2)
+        features = encoder.begin(maps.images)
+        return lambda: Appearance(features(), np.ones(settings.views))
+    dark_pixels, features = device.download_later(maps.dark_pixels), encoder.begin(maps.images)
+    # Weights of zero would pass everything.
+    return lambda: Appearance(features(), dark_pixels().clip(min=1) / encoder.image_size**2)

@@ -104,7 +104,7 @@ ITEM_KERNEL restore_order(Count count, const Point* sorted, const int* slots, co
 ITEM_KERNEL flag_low_lots(Count count, const Point* points, float wanted, int* flags) {
   float below = wanted / count;
   for_each_lane(count, [=](Lanes i) {
-    store(flags + i.first, gather(points, i.index).w < below ? ints(1) : ints(0), i.live);
+    store(flags + i.first, load(points, i).w < below ? ints(1) : ints(0), i.live);
   });
 }
 

@@ -7,7 +7,7 @@ static_assert(EQUATION_SIDE == 3 * TERMS + 1);
 
 ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Point* placed) {
   for_each_lane(count, [=](Lanes i) {
-    Points given = gather(points, i.index);
+    Points given = load(points, i);
     Vecs point = placed_point(placement, xyz(given));
     store(placed + i.first, Points{point.x, point.y, point.z, given.w}, i.live);
   });
@@ -19,10 +19,10 @@ ITEM_KERNEL write_equations(int count, const Point* points, const Point* placed,
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
     Vecs normal = xyz(gather(surfels.normals, match));
-    DiscOffset offset = offset_from_disc(xyz(gather(placed, i.index)), xyz(gather(surfels.grid.points, match)), normal,
+    DiscOffset offset = offset_from_disc(xyz(load(placed, i)), xyz(gather(surfels.grid.points, match)), normal,
                                          floats(surfels.radius_mm));
     // An edge is known to a fraction of a pixel only, however little the noise.
-    Points given = gather(points, i.index);
+    Points given = load(points, i);
     Floats tolerance = given.w < 0.f ? floats(greater(tolerance_mm, surfels.radius_mm)) : floats(tolerance_mm);
     Floats weight = 1.f / (1.f + norm2(offset.shortest) / squared(tolerance));
     weight *= given.w < 0.f ? floats(edge_weight) : floats(1.f);

@@ -56,7 +56,7 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
                        Sampling sampling, int* bins, int* patches, int* cells) {
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
-    Vecs point = xyz(gather(placed, i.index));
+    Vecs point = xyz(load(placed, i));
     Points normal = gather(surfels.normals, match);
     Floats aside = load(sideways + i.first, i.live);
     Ints patch = truncated(gather(surfels.grid.points, match).w), cell = patch;

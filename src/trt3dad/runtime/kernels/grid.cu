@@ -42,7 +42,7 @@ ITEM_KERNEL sort_cells(int most_cells, const Cells* box, const int* starts, Poin
 ITEM_KERNEL split_columns(Count count, const Point* points, float* columns) {
   int room = count.most;
   for_each_lane(count, [=](Lanes i) {
-    Points p = gather(points, i.index);
+    Points p = load(points, i);
     store(columns + i.first, p.x, i.live);
     store(columns + room + i.first, p.y, i.live);
     store(columns + 2 * room + i.first, p.z, i.live);

@@ -84,6 +84,9 @@ INLINE T gather(const T* base, Ints index) {
   return base[index];
 }
 
+// Asks a CPU for memory that it will soon read. A GPU runs other warps meanwhile.
+INLINE void prefetch(const void*) {}
+
 // For skipping work that no lane needs. Unlike the functions that join lanes, it serves `for_each_lane` too.
 INLINE bool any_nearby(Mask mask) { return mask; }
 
@@ -170,6 +173,20 @@ struct Lanes {
   Ints index;
   Mask live;
 };
+
+// The lanes' own elements of an array.
+template <class T>
+INLINE auto load(const T* base, Lanes i) {
+  prefetch(base + i.first + 16 * LANES);
+  return load(base + i.first, i.live);
+}
+INLINE Points load(const Point* base, Lanes i) {
+#ifndef __CUDACC__
+  for (int j = 0; j < LANES; j += 4) prefetch(base + i.first + 8 * LANES + j);
+  if (i.live[LANES - 1]) return load_points(base + i.first);
+#endif
+  return gather(base, i.index);
+}
 
 // The lanes work apart: the body may not use the functions that join them, such as sum_lanes.
 template <class Body>

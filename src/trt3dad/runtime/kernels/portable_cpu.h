@@ -37,34 +37,67 @@ struct Points {
   Floats x, y, z, w;
 };
 
-// Not OpenMP: its idle threads spin for milliseconds, on the cores that the image encoder needs next.
+// Not OpenMP: its idle threads spin for milliseconds, and cannot be sent on errands.
 class ThreadPool {
  public:
   std::atomic<int> threads{1};
 
+  using Errand = void (*)();
+
   template <class Range>
   void run(int count, int least_chunk, Range range) {
+    if (is_worker_ || threads < 2 || count <= least_chunk) return range(0, count);
     std::unique_lock<std::mutex> owner(owner_, std::try_to_lock);
-    if (!owner || threads < 2 || count <= least_chunk) return range(0, count);
-    for (; workers_ < threads - 1; ++workers_) std::thread(&ThreadPool::serve, this, workers_).detach();
+    if (!owner) return range(0, count);
+    hire();
     int chunk = count / (threads * 16) + least_chunk, chunks = (count + chunk - 1) / chunk;
     auto job = [&](int i) { range(i * chunk, i == chunks - 1 ? count : (i + 1) * chunk); };
     job_ = &job, call_ = [](void* held, int i) { (*(decltype(job)*)held)(i); };
     chunks_ = unfinished_ = chunks, unclaimed_ = chunks;
-    if (sleepers_) std::lock_guard<std::mutex>{sleep_}, wake_.notify_all();
+    wake();
     work();
     while (unfinished_) std::this_thread::yield();
   }
 
+  // One worker at a time may leave for an errand, whose loops it runs alone. With none free, it is run at once.
+  void begin(Errand errand) {
+    Errand none = nullptr;
+    if (threads < 2 || !errand_.compare_exchange_strong(none, errand)) return errand();
+    std::lock_guard<std::mutex>{owner_}, hire();
+    errand_waits_ = true;
+    wake();
+  }
+
+  void finish(Errand errand) {
+    if (errand_ == errand) run_errand();
+    std::unique_lock<std::mutex> lock(sleep_);
+    back_.wait(lock, [&] { return errand_ != errand; });
+  }
+
  private:
+  void hire() {
+    for (; workers_ < threads - 1; ++workers_) std::thread(&ThreadPool::serve, this, workers_).detach();
+  }
+
+  void wake() {
+    if (sleepers_) std::lock_guard<std::mutex>{sleep_}, wake_.notify_all();
+  }
+
+  void run_errand() {
+    if (!errand_waits_ || !errand_waits_.exchange(false)) return;
+    errand_.load()();
+    std::lock_guard<std::mutex>{sleep_}, errand_ = nullptr;
+    back_.notify_all();
+  }
+
   void work() {
     for (int left = unclaimed_; left > 0; left = unclaimed_)
       if (unclaimed_.compare_exchange_weak(left, left - 1)) call_(job_, chunks_ - left), --unfinished_;
   }
 
   void serve(int worker) {
-    auto wanted = [&] { return unclaimed_ > 0 && worker < threads - 1; };
-    for (;; work()) {
+    auto wanted = [&] { return (unclaimed_ > 0 || errand_waits_) && worker < threads - 1; };
+    for (is_worker_ = true;; run_errand(), work()) {
       // Stay awake across the Python between two launches, and no longer.
       auto bedtime = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
       while (!wanted() && std::chrono::steady_clock::now() < bedtime) std::this_thread::yield();
@@ -75,8 +108,11 @@ class ThreadPool {
   }
 
   std::mutex owner_, sleep_;
-  std::condition_variable wake_;
+  std::condition_variable wake_, back_;
   std::atomic<int> unclaimed_{0}, unfinished_{0}, sleepers_{0};
+  std::atomic<Errand> errand_{nullptr};
+  std::atomic<bool> errand_waits_{false};
+  static inline thread_local bool is_worker_ = false;
   int workers_ = 0, chunks_ = 0;
   void* job_ = nullptr;
   void (*call_)(void*, int) = nullptr;
@@ -84,6 +120,8 @@ class ThreadPool {
 inline ThreadPool& pool = *new ThreadPool;  // never destroyed: its threads outlive static destructors
 
 extern "C" void set_cpu_threads(int threads) { pool.threads = threads; }
+extern "C" void begin_errand(ThreadPool::Errand errand) { pool.begin(errand); }
+extern "C" void finish_errand(ThreadPool::Errand errand) { pool.finish(errand); }
 extern "C" const char* widest_instruction_set() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) return "avx512";
@@ -170,6 +208,21 @@ INLINE V gather(const T* base, Ints index) {
   V value;
   for (int i = 0; i < LANES; ++i) value[i] = base[index[i]];
   return value;
+}
+
+INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+
+template <int FIRST, int... LANE>
+INLINE Floats every_other(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
+  return Floats{(LANE < LANES / 2 ? a : b)[(2 * LANE + FIRST) % LANES]...};
+}
+INLINE Points load_points(const Point* first) {
+  constexpr auto all = std::make_integer_sequence<int, LANES>{};
+  auto quarter = [&](int n) { return load(&first->x + n * LANES); };
+  Floats xz[] = {every_other<0>(quarter(0), quarter(1), all), every_other<0>(quarter(2), quarter(3), all)};
+  Floats yw[] = {every_other<1>(quarter(0), quarter(1), all), every_other<1>(quarter(2), quarter(3), all)};
+  return {every_other<0>(xz[0], xz[1], all), every_other<0>(yw[0], yw[1], all), every_other<1>(xz[0], xz[1], all),
+          every_other<1>(yw[0], yw[1], all)};
 }
 
 template <int BIT, int... LANE>

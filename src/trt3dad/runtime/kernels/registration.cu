@@ -161,7 +161,7 @@ ITEM_KERNEL measure_residuals(int count, const Point* placed, const int* matches
                               float* sideways) {
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
-    DiscOffset offset = offset_from_disc(xyz(gather(placed, i.index)), xyz(gather(surfels.grid.points, match)),
+    DiscOffset offset = offset_from_disc(xyz(load(placed, i)), xyz(gather(surfels.grid.points, match)),
                                          xyz(gather(surfels.normals, match)), floats(surfels.radius_mm));
     Floats distance = root(norm2(offset.shortest));
     store(distances + i.first, offset.height < 0.f ? -distance : distance, i.live);

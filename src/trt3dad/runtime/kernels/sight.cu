@@ -28,7 +28,7 @@ ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* dist
     // The discs around a hole reach over much of it, so there a point that fills it can lie on the template.
     Mask off = !(magnitude(distance) < (inland ? floats(maps.clear_mm / 2) : floats(maps.clear_mm / 8)));
     off |= inland & (bin_of(bin, BORDER) >= BINS - 2);
-    Vecs point = xyz(gather(placed, i.index));
+    Vecs point = xyz(load(placed, i));
     for (int view = 0; view < maps.count && any_nearby(off); ++view) {
       const int* layout = maps.layouts + 5 * view;
       Pixel<Floats> at = projected(maps.matrices + 16 * view, point);
@@ -67,9 +67,9 @@ struct ScanView {
 ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals, Placement placement, ScanView scan,
                           int* sightings, float* clearances) {
   for_each_lane(count, [=](Lanes i) {
-    Vecs surfel = xyz(gather(surfels, i.index));
+    Vecs surfel = xyz(load(surfels, i));
     Vecs point = surfel - shift_at(placement, surfel - shift_at(placement, surfel));
-    Points normal = gather(normals, i.index);
+    Points normal = load(normals, i);
     Floats cosine = dot(xyz(normal), towards_eye(scan.view, point));
     Mask inland = (bin_of(truncated(normal.w), BORDER - CURVATURE) < BINS - 2 - scan.radius) & (cosine > scan.squarely);
     Pixel<Floats> at = projected(scan.view.rows, point);

@@ -8,7 +8,7 @@ ITEM_KERNEL weigh_heights(int count, const Point* points, Placement placement, c
                           float tolerance_mm, float* columns) {
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches + i.first, i.live);
-    Points given = gather(points, i.index);
+    Points given = load(points, i);
     Vecs point = placed_point(placement, xyz(given)), normal = xyz(gather(surfels.normals, match));
     DiscOffset offset =
         offset_from_disc(point, xyz(gather(surfels.grid.points, match)), normal, floats(surfels.radius_mm));

@@ -1,8 +1,9 @@
 """Holds each patch of a part against the nearest patch of the good parts."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,18 +26,17 @@ _SAME_DENSITY = 1.2  # a ratio that the estimate of a scan's density stays withi
 class Patches(NamedTuple):
     centres_mm: Array
     features: Buffer
-    distances: Buffer | None
-    """To the nearest prototype, if any were given."""
 
 
-def patches_of(part: Part, prototypes: Prototypes | None = None) -> Patches:
-    describe = _of_every_point if part.settings.surface.full_resolution else _of_working_cloud
-    centres_mm, features, distances = describe(part, prototypes)
-    return Patches(centres_mm, features[: len(centres_mm)], distances and distances[: len(centres_mm)])
+def patches_of(part: Part) -> Patches:
+    if part.settings.surface.full_resolution:
+        return _of_every_point(part)
+    centres_mm, inputs = _working_cloud(part)
+    return Patches(centres_mm, part.device.replay(_describe, **inputs)[: len(centres_mm)])
 
 
-def _of_working_cloud(part: Part, prototypes: Prototypes | None) -> Patches:
-    """Of a one-sided scan, only what faces the sensor. It is in random order, so its first points are the centres."""
+def _working_cloud(part: Part) -> tuple[Array, dict[str, Any]]:
+    """Its first points, as centres, and the inputs of `_describe`. Of one side, only what faces the sensor."""
     settings, points_mm = part.settings.surface, part.sample_mm
     if settings.roughness:  # the working cloud is too sparse to show it
         points_mm = with_w(points_mm, part.survey.planes(_roughness_neighbours(part))[0][:, 3])
@@ -44,33 +44,21 @@ def _of_working_cloud(part: Part, prototypes: Prototypes | None) -> Patches:
         points_mm = np.take(points_mm, part.facing_rows(part.viewpoint), axis=0)
     _require_points(len(points_mm), settings)
     spacing_mm = part.working_radius_mm * math.sqrt(math.pi)
-    features, distances = part.device.replay(
-        _describe,
-        points=Rows(points_mm),
-        cells=Cells.for_surface(points_mm, len(points_mm), settings.scales[-1], spacing_mm).packed,
-        settings=settings,
-        noise_mm=part.sensor.noise_mm,
-        prototypes=prototypes,
-    )
-    return Patches(points_mm[: settings.centres], features, distances)
+    cells = Cells.for_surface(points_mm, len(points_mm), settings.scales[-1], spacing_mm).packed
+    inputs = {"points": Rows(points_mm), "cells": cells, "settings": settings, "noise_mm": part.sensor.noise_mm}
+    return points_mm[: settings.centres], inputs
 
 
-def _describe(
-    device: Device,
-    points: Buffer,
-    cells: Buffer,
-    settings: SurfaceSettings,
-    noise_mm: float,
-    prototypes: Prototypes | None,
-) -> tuple[Buffer, Buffer | None]:
+def _describe(device: Device, points: Buffer, cells: Buffer, settings: SurfaceSettings, noise_mm: float) -> Buffer:
     grid, centres = Grid.sort(device, points, cells), points[: settings.centres].using(points.used)
-    features = describe_patches(
-        grid, centres, settings, Roughness(grid.points, noise_mm) if settings.roughness else None
-    )
-    return features, prototypes.search(features) if prototypes else None
+    return describe_patches(grid, centres, settings, Roughness(grid.points, noise_mm) if settings.roughness else None)
 
 
-def _of_every_point(part: Part, prototypes: Prototypes | None) -> Patches:
+def _search(device: Device, prototypes: Prototypes, **inputs: Any) -> Buffer:
+    return prototypes.search(_describe(device, **inputs))
+
+
+def _of_every_point(part: Part) -> Patches:
     device, grid, settings, roughness = part.device, part.cloud.grid, part.settings.surface, None
     _require_points(len(grid), settings)
     spare = settings.centres + settings.centres // 8 + 32
@@ -78,8 +66,7 @@ def _of_every_point(part: Part, prototypes: Prototypes | None) -> Patches:
     if settings.roughness:
         k = _roughness_neighbours(part)
         roughness = Roughness(fit_planes(grid, grid.neighbours(grid.points, [k]), k)[0], part.sensor.noise_mm)
-    features = describe_patches(grid, device.upload(centres_mm), settings, roughness)
-    return Patches(centres_mm, features, prototypes.search(features) if prototypes else None)
+    return Patches(centres_mm, describe_patches(grid, device.upload(centres_mm), settings, roughness))
 
 
 def _roughness_neighbours(part: Part) -> int:
@@ -104,12 +91,21 @@ class SurfaceCheck:
         self._device, self._limit = device, limit
         self._prototypes = Prototypes(device, prototypes)
 
-    def __call__(self, part: Part, zones: Sequence[Zone] = ()) -> Finding:
+    def begin(self, part: Part) -> Callable[[Sequence[Zone]], Finding]:
+        """Starts the search aside, since it needs no pose, and returns what finishes the check."""
+        with self._device.stage("surface"):
+            if part.settings.surface.full_resolution:
+                centres_mm, features = _of_every_point(part)
+                fetch = self._device.download_later(self._prototypes.search(features))
+            else:
+                centres_mm, inputs = _working_cloud(part)
+                fetch = self._device.replay_aside(_search, prototypes=self._prototypes, **inputs)
+        return partial(self._finish, part, centres_mm, fetch)
+
+    def _finish(self, part: Part, centres_mm: Array, fetch: Callable[[], Array], zones: Sequence[Zone]) -> Finding:
         """Patches that reach into a zone are left to that zone's own limits."""
         with self._device.stage("surface"):
-            centres_mm, _, found = patches_of(part, self._prototypes)
-            assert found is not None
-            distances = self._device.download(found)
+            distances = fetch()[: len(centres_mm)]
         if zones:
             settings = part.settings.surface
             reach_mm = part.working_radius_mm * (settings.pool**0.5 + settings.scales[-1] ** 0.5)

@@ -39,7 +39,15 @@ def frames() -> Iterator[Delivery]:
     """The camera, for `--source python:` in the station's process."""
     scans = [read_scan(path, CAMERA) for path in sorted(Path(os.environ["SOAK_FRAMES"]).iterdir())]
     period_s = float(os.environ["SOAK_PERIOD_S"])
-    return paced((number * period_s, scan) for number, scan in enumerate(cycle(scans)))
+    return paced((number * period_s, _afresh(scan, number)) for number, scan in enumerate(cycle(scans)))
+
+
+def _afresh(frame: DepthFrame, number: int) -> DepthFrame:
+    """A station refuses a frame that it has seen, so each gets its number as a count of noise in 32 of its pixels."""
+    depth = frame.depth.copy()
+    row = depth[len(depth) // 2]
+    row[np.flatnonzero(row)[:32]] += (number >> np.arange(32) & 1).astype(depth.dtype)
+    return DepthFrame(depth, frame.camera)
 
 
 class Served(NamedTuple):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -112,13 +113,14 @@ def afresh(frame, number):
 
 
 class FakeCamera:
-    """Shows one scene, until told to block, to freeze or to vanish."""
+    """Shows one scene, until told to block, to freeze or to vanish. Frozen, it sends its buffers in turn."""
 
-    def __init__(self, frame, period_s=0.02):
+    def __init__(self, frame, period_s=0.02, buffers=1):
         self.frame, self.state, self.opens = frame, "working", 0
         self.released = threading.Event()
         self.source = Source("camera", self._frames, parts_move=False)
         self._period_s, self._numbers = period_s, itertools.count()
+        self._buffers = deque(maxlen=buffers)
 
     def _frames(self):
         self.opens += 1
@@ -129,9 +131,9 @@ class FakeCamera:
                 if self.state in ("gone", "stop hangs"):
                     raise RuntimeError("No device connected")
                 time.sleep(self._period_s)
-                if self.state != "frozen":
-                    self._last = afresh(self.frame, next(self._numbers))
-                yield self._last
+                frozen = self.state == "frozen"
+                self._buffers.append(self._buffers[0] if frozen else afresh(self.frame, next(self._numbers)))
+                yield self._buffers[-1]
         finally:
             if self.state == "stop hangs":
                 self.released.wait()

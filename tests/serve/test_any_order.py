@@ -3,7 +3,7 @@
 Two rules hold: a pass is only given to the part whose scan earned it, and every part ends with a verdict or with a
 fault that the PLC can see. Each part is a block whose height is its serial number, and the inspection's stand-in
 returns that number as the score. So the PLC can tell whose scan a result came from. TRT3DAD_LINES sets how many
-seeds each kind of line runs.
+seeds each kind of line runs, and TRT3DAD_FIRST_SEED the first.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import queue
 import random
 import threading
 import time
+from collections import deque
 from contextlib import ExitStack
 
 import numpy as np
@@ -22,7 +23,7 @@ from tests.serve.plc import BUSY, FAULT, PASS, READY, VALID, wired
 from trt3dad import Bank, Camera, DepthFrame, Detector, Result
 from trt3dad.calib.scene import teach_scene
 from trt3dad.errors import ScanError
-from trt3dad.io.scans import encode_scan
+from trt3dad.io.scans import encode_scan, read_scan
 from trt3dad.serve.archive import read_records
 from trt3dad.serve.sources import Source
 
@@ -31,6 +32,7 @@ BELT, LOWEST_PART, SIDE, STEP = 5000, 4000, 24, 16
 TIMEOUT_S = 0.3
 SOME_PARTS = [[True], [False], [True, False], [False, True, True]]
 EVENTS = 20
+LINES, FIRST_SEED = int(os.environ.get("TRT3DAD_LINES", 1)), int(os.environ.get("TRT3DAD_FIRST_SEED", 0))
 _RNG = np.random.default_rng(0)
 
 
@@ -40,6 +42,10 @@ def picture(parts=()):
     for serial, column in parts:
         depth[20 : 20 + SIDE, max(column, 0) : max(column + SIDE, 0)] = LOWEST_PART - serial
     return DepthFrame(depth, CAMERA)
+
+
+def serial_of(frame):
+    return LOWEST_PART - int(frame.depth.min())
 
 
 def good_for(serial):
@@ -191,9 +197,10 @@ class TriggeredCamera(Triggered):
         return {"source": Source("camera", self.frames), "camera_timeout_s": 0.5}
 
     def frames(self):
-        frame = picture()
+        buffers = deque(maxlen=3)
         while self.state != "gone":
-            frame = frame if self.state == "frozen" else picture(self.in_view)
+            stale = {"frozen": -1, "cycling": 0}.get(self.state)
+            buffers.append(frame := buffers[stale] if buffers and stale is not None else picture(self.in_view))
             time.sleep(0.005)
             while self.state == "stalled":
                 time.sleep(0.005)
@@ -203,7 +210,7 @@ class TriggeredCamera(Triggered):
     def present(self, serial):
         self.in_view = [(serial, 50)]
 
-    @event(state=["frozen", "stalled", "gone"], for_s=[0.05, 0.2, 0.7])
+    @event(state=["frozen", "cycling", "stalled", "gone"], for_s=[0.05, 0.2, 0.7])
     def camera_fails(self, state, for_s):
         self.state = state
         threading.Timer(for_s, setattr, [self, "state", "working"]).start()
@@ -292,18 +299,22 @@ class UntriggeredFolder(Untriggered):
     @event(good=[True, False])
     def same_file_again(self, good):
         self.write(self.new_part(good), name=9999)
-        until(lambda: len(list(read_records(self.root))) == len(self.made))
+        until(lambda: len(self.judged()) == len(self.made))
 
-    @event(good=[True, False])
-    def restart_and_a_file_meanwhile(self, good):
+    @event(good=[True, False], history=["kept", "kept", "deleted"])
+    def restart_and_a_file_meanwhile(self, good, history):
         self.stack.close()
-        self.forgotten.update(judged := self.judged())
-        self.open = [serial for serial in self.made if serial not in judged]
         self.write(self.new_part(good))
+        self.forgotten.update(self.made)
+        self.open = self.made[-1:]  # all that the folder holds gets one word
+        if history == "deleted":
+            (self.root / "history.sqlite").unlink()
+            self.made = sorted(serial_of(read_scan(path)) for path in self.folder.iterdir())
         self.start()
+        until(lambda: len(self.judged()) == len(self.made))
 
     def judged(self):
-        return [round(1000 * record.score) for record in read_records(self.root)]
+        return [round(1000 * record.score) for record in read_records(self.root) if record.origin == "frame"]
 
     def finish(self):
         super().finish()
@@ -369,7 +380,7 @@ class Belt(Untriggered):
         self.start()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRT3DAD_LINES", 1))))
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + LINES))
 @pytest.mark.parametrize("kind", [TriggeredCamera, TriggeredFolder, UntriggeredFolder, Belt])
 def test_a_pass_is_earned_and_no_part_goes_unanswered(banks, tmp_path, kind, seed):
     rng, line = random.Random(seed), kind(banks, tmp_path)

@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -102,21 +103,44 @@ def test_a_belts_camera_that_is_alive_but_sends_nothing_is_a_fault(bank, frames)
         assert "stopped sending frames" in until(lambda: served.records)[0].reason
 
 
-@pytest.mark.parametrize("waits_first", [True, False])
-def test_each_frame_of_a_hardware_triggered_camera_gets_a_verdict(bank, frames, stand_in, waits_first):
+def test_each_frame_of_a_hardware_triggered_camera_gets_a_verdict(bank, frames, stand_in):
     released = threading.Event()
     stand_in.before = lambda scan: released.wait()
 
     def burst():
-        yield from [None] * waits_first
+        yield None
         yield from (afresh(frames.good, number) for number in range(20))
         yield None
         released.set()
 
     with running([bank], Source("camera", burst), mode="frame", once=True) as served:
         served.thread.join()
-    assert sorted(record.part for record in served.records) == list(range(1, 21))  # a dropped frame is told at once
-    assert not waits_first or sum(record.verdict == "pass" for record in served.records) >= 16
+    assert [record.part for record in served.records] == list(range(1, 21))
+    assert sum(record.verdict == "pass" for record in served.records) >= 16
+
+
+def test_frames_that_were_dropped_before_the_camera_said_that_it_waits_are_never_told_out_of_turn(
+    bank, frames, stand_in
+):
+    begun, may_end = threading.Semaphore(0), threading.Semaphore(0)
+    stand_in.before = lambda scan: (begun.release(), may_end.acquire())
+
+    def bursts():
+        shots = (afresh(frames.good, number) for number in range(7))
+        yield next(shots)
+        begun.acquire()
+        yield from islice(shots, 3)
+        may_end.release()
+        begun.acquire()
+        yield from shots
+        yield None
+        may_end.release(2)
+
+    with running([bank], Source("camera", bursts), mode="frame", once=True, camera_timeout_s=PATIENCE_S) as served:
+        served.thread.join()
+    told = [(record.part, record.verdict) for record in served.records]
+    assert told == [(1, "pass"), (4, "pass"), (None, "invalid"), (5, "invalid"), (6, "invalid"), (7, "pass")]
+    assert served.records[2].reason.startswith("2 earlier frames were dropped")
 
 
 def test_a_file_that_is_rewritten_behind_a_backlog_gets_a_line_for_each_scan(bank, frames, tmp_path, stand_in):

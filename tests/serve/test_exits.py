@@ -62,10 +62,10 @@ def test_verdicts_that_are_lost_at_a_stop_are_reported(bank, frames, tmp_path):
     with serving(bank, "--history", tmp_path) as served:
         limits = resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
-        ids = [upload(served.http, frames.good).json()["id"] for _ in range(2)]
+        ids = [upload(served.http, frame).json()["id"] for frame in (frames.good, frames.dented)]
         served.process.terminate()
         assert served.process.wait(PATIENCE_S) == 2
-        assert "lost 2 verdicts that the history could not store" in served.process.stderr.read()
+        assert "lost 2 verdicts that the history could not store and 1 scans" in served.process.stderr.read()
         assert [served.read()["id"] for _ in ids] == ids
 
 

@@ -28,7 +28,7 @@ from trt3dad.serve.archive import (
 )
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import Recorder
-from trt3dad.serve.records import Judged, Record
+from trt3dad.serve.records import Change, Judged, Record
 
 SAMPLES = Path(__file__).parents[1] / "histories"
 
@@ -101,6 +101,24 @@ def test_only_the_newest_passes_and_invalid_parts_keep_their_scans(tmp_path):
     scan, verdicts = PointCloud(np.ones((5, 3))), ["pass", "invalid", "reject", "empty"] * 3
     recorded(tmp_path, [judged(number, verdict, scan) for number, verdict in enumerate(verdicts)], recent_scans=2)
     assert [number for number in range(12) if read_scan_bytes(tmp_path, number)] == [2, 4, 5, 6, 8, 9, 10]
+
+
+def test_all_that_a_failing_disk_never_took_is_counted_at_the_close(tmp_path):
+    recorder = Recorder(tmp_path, 10, "station", Health())
+    change = Change(
+        time=datetime.now(timezone.utc), bank="b", action="spec", result=None, summary="", before_id="a", after_id="b"
+    )
+    with closing(sqlite3.connect(tmp_path / "history.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        recorder.record(judged(1, "pass"))
+        recorder.record(judged(2, scan=PointCloud(np.ones((5, 3)))))
+        recorder.record_change(change)
+        recorder.close()
+    assert {what: count() for what, count in recorder.losses().items()} == {
+        "verdicts": 2,
+        "bank changes": 1,
+        "scans": 1,
+    }
 
 
 def test_the_csv_has_defects_coverage_and_measurements(tmp_path):

@@ -11,6 +11,7 @@ from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import encode_scan
 from trt3dad.serve.archive import read_records
 from trt3dad.serve.sources import Source
+from trt3dad.serve.trends.summary import summarise
 
 
 def test_the_whole_handshake(bank, other_bank, frames):
@@ -58,6 +59,28 @@ def test_a_pass_does_not_outlast_the_camera(bank, frames):
         assert plc.wait(FAULT)[0] == VALID | INVALID | FAULT
         camera.state = "working"
         assert plc.wait(READY)[0] == READY | VALID | INVALID
+
+
+def test_a_pass_that_is_withdrawn_from_the_plc_is_withdrawn_everywhere(bank, frames, tmp_path):
+    camera = FakeCamera(frames.good)
+    with wired([bank], camera.source, mode="trigger", history={"folder": tmp_path}) as (served, plc):
+        plc.wait(READY)
+        assert plc.trigger(7)[0] & PASS
+        plc.acknowledge()
+        assert plc.trigger(8)[0] & PASS
+        camera.state = "gone"
+        kept, given, fault, notice = until(lambda: len(served.records) == 4 and served.records)
+        assert (notice.origin, notice.verdict, notice.part, notice.withdraws) == ("withdrawal", "invalid", 8, given.id)
+        assert "the pass of Part 8 was withdrawn" in served.http.get(f"/v1/results/{given.id}").json()["reason"]
+        assert [result["id"] for result in served.http.get("/v1/results?verdict=pass").json()] == [kept.id]
+        until(lambda: served.http.get(f"/v1/results/{given.id}/scan.npz").is_success)
+        state = served.http.get("/page/state").json()
+    assert state["live"]["counts"] == state["figures"]["counts"] == {"pass": 1, "reject": 0, "empty": 0, "invalid": 2}
+    assert summarise(tmp_path, None, None).counts == (1, 0, 2)
+    assert [(r.id, r.verdict) for r in read_records(tmp_path)] == [
+        (kept.id, "pass"),
+        *((record.id, "invalid") for record in (given, fault, notice)),
+    ]
 
 
 def test_results_wait_in_order_and_an_overrun_shows(bank, frames, stand_in):

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.serve.harness import PATIENCE_S, free_port, running, serving, until, upload
+from trt3dad.io.scans import encode_scan
 
 mqtt = pytest.importorskip("paho.mqtt.client")
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -156,6 +157,19 @@ def test_an_old_will_does_not_leave_a_healthy_station_offline(bank, frames):
             told = len(heard("status"))
         until(lambda: {"status": "offline", "faults": {}} in heard("status")[told:])
         until(lambda: heard("status")[-1]["status"] == "ok")
+
+
+def test_a_file_from_before_the_start_is_late(bank, frames, tmp_path, stand_in):
+    (folder := tmp_path / "scans").mkdir()
+    (folder / "old.npz").write_bytes(encode_scan(frames.good))
+    port, linked = free_port(), threading.Event()
+    stand_in.before = lambda scan: linked.wait()
+    options = {"name": str(folder), "mqtt": _at(port), "history": {"folder": tmp_path}}
+    with broker(port), subscribed(port) as heard, running([bank], **options):
+        until(lambda: heard("status"))
+        linked.set()
+        until(lambda: heard("late") or heard("result"))
+        assert ([result["source"][-7:] for result in heard("late")], heard("result")) == (["old.npz"], [])
 
 
 def test_measurements_and_coverage_are_published(bank, frames, stand_in):

@@ -5,12 +5,15 @@ import shutil
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 
+import numpy as np
 import pytest
 
-from tests.serve.harness import FakeCamera, afresh, running, until
-from tests.serve.plc import BUSY, FAULT, INVALID, PASS, READY, VALID, wired
+from tests.serve.harness import FakeCamera, afresh, running, until, upload
+from tests.serve.plc import FAULT, INVALID, PASS, READY, VALID, wired
+from trt3dad import PointCloud
+from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import encode_scan
 from trt3dad.serve.archive import read_records
 from trt3dad.serve.sources import Source
@@ -79,8 +82,7 @@ def test_a_scan_too_many_withdraws_the_pass_before_it(triggered, write):
         plc.wait(INVALID)
 
 
-def test_a_late_scan_is_not_the_next_parts_and_the_part_after_starts_clean(triggered, write, monkeypatch):
-    monkeypatch.setattr("trt3dad.serve.gates.LATE_SCAN_S", 0, raising=False)  # however late
+def test_a_late_scan_is_not_the_next_parts_and_the_part_after_starts_clean(triggered, write):
     with triggered() as (_, plc):
         assert verdict(plc, lambda: None) == NOT_JUDGED
         assert verdict(plc, lambda: write("good", "dented")) == NOT_JUDGED
@@ -104,16 +106,18 @@ def test_a_scanner_that_is_always_too_slow_passes_nothing(triggered, write):
     timers[-1].join()
 
 
-def test_a_camera_that_repeats_a_frame_is_a_fault(bank, frames):
-    camera = FakeCamera(frames.good)
+@pytest.mark.parametrize("buffers", [1, 8])
+def test_a_camera_that_repeats_its_frames_is_a_fault(bank, frames, buffers, monkeypatch):
+    monkeypatch.setattr("trt3dad.serve.feed.RETRY_S", 0.02)
+    camera = FakeCamera(frames.good, buffers=buffers)
     with wired([bank], camera.source, mode="trigger") as (served, plc):
-        plc.wait(READY)
+        until(lambda: served.station.feed.frames_read > buffers)
         camera.state, seen = "frozen", served.station.feed.frames_read
         until(lambda: served.station.feed.frames_read > seen + 1)
         assert plc.trigger(1)[5] == NOT_JUDGED
         plc.acknowledge()
         assert not plc.wait(FAULT)[0] & READY
-        assert "repeats the same frame" in served.health()["faults"]["source"]
+        assert "repeats an earlier frame" in served.health()["faults"]["source"]
         camera.state = "working"
         assert verdict(plc, lambda: None) == PASSED
 
@@ -150,7 +154,48 @@ def test_a_restart_judges_only_what_the_history_does_not_hold(bank, folder, writ
     with wired([bank], None, name=os.path.relpath(folder), history=history) as (served, plc):
         until(lambda: served.records[-1:] and served.records[-1].source.endswith("03.npz"))
         assert [(r.source[-6:-4], r.verdict) for r in served.records] == [("01", "reject"), ("03", "reject")]
-        assert (plc.wait(VALID)[0] & (PASS | BUSY), plc.read()[3]) == (0, 2)
+        assert plc.wait(VALID)[3:6] == [1, 0, NOT_JUDGED]
     with running([bank], name=str(folder), history=history, once=True) as served:
         served.thread.join()
     assert (len(served.records), len(list(read_records(tmp_path)))) == (4, 9)
+
+
+@pytest.mark.parametrize("history", ["off", "damaged", "pruned", "deleted"])
+def test_a_restart_without_its_history_gives_the_plc_no_old_pass(bank, folder, write, tmp_path, history):
+    write("good", "good")
+    options = {"name": str(folder), "history": {"folder": tmp_path, "enabled": history != "off"}}
+    with running([bank], **options) as served:
+        until(lambda: len(served.records) == 2)
+        upload(served.http, PointCloud(np.ones((1, 3))))
+    if history == "damaged":
+        (tmp_path / "history.sqlite").write_bytes(b"x" * 4096)
+    elif history == "deleted":
+        (tmp_path / "history.sqlite").unlink()
+    elif history == "pruned":
+        with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database, database:
+            database.execute("DELETE FROM verdicts WHERE row <= 2")
+    stop = pytest.raises(Trt3dadError, match="lost 2 verdicts") if history == "damaged" else nullcontext()
+    with stop, wired([bank], None, **options) as (served, plc):
+        write("good")
+        until(lambda: plc.read()[3] == 2)
+        assert plc.read()[4:6] == [0, NOT_JUDGED]
+        plc.acknowledge()
+        result = plc.wait(PASS)
+        plc.acknowledge()
+    assert (served.records[-1].source[-6:], served.records[-1].part) == ("02.npz", result[4])
+    if history == "deleted":  # which is how a first start looks
+        assert [(r.verdict, r.late) for r in served.records] == [("pass", True), ("pass", True), ("pass", False)]
+    else:
+        assert [r.origin for r in served.records] == ["fault", "frame"]
+        assert "whether 2 of the folder's files have been judged" in served.records[0].reason
+
+
+def test_a_share_that_comes_back_gives_the_plc_no_old_pass(bank, folder, write, tmp_path):
+    with wired([bank], None, name=str(folder)) as (served, plc):
+        write("good")
+        plc.wait(PASS)
+        plc.acknowledge()
+        (folder / "00.npz").rename(tmp_path / "away")
+        served.station.feed.source.arrivals.look()
+        (tmp_path / "away").rename(folder / "00.npz")
+        assert plc.wait(VALID)[4:6] == [0, NOT_JUDGED]

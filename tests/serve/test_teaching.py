@@ -2,6 +2,7 @@ import shutil
 
 from tests.serve.harness import running, until, upload
 from trt3dad.runtime.bank import Bank
+from trt3dad.serve.teaching.lesson import Lesson, Request, try_lesson
 
 CHANGING = [("POST", "/v1/proposal"), ("POST", "/v1/proposal/1/apply"), ("DELETE", "/v1/proposal/1")]
 RESTORE = {"action": "restore", "bank": "bracket", "bank_id": "../bracket"}
@@ -49,3 +50,12 @@ def test_a_change_leaves_the_running_type_alone_and_never_overwrites_a_newer_ban
         first, second = served.http.get("/v1/banks").json()
         assert (first["bank_id"], second["active"]) == (change["after_id"], True)
         assert served.http.post(apply).status_code == 409
+
+
+def test_a_lesson_calls_its_scan_by_the_result_and_not_by_the_historys_file(bank, frames, tmp_path):
+    with running([bank], history={"folder": tmp_path}) as served:
+        request = Request(action="good", result=upload(served.http, frames.dented).json()["id"])
+    places = {"bank_path": bank, "history": tmp_path, "versions": tmp_path / "versions", "engines": None}
+    preview = try_lesson(Lesson(request=request, bank="bracket", device="cpu", **places))
+    assert f"result {request.result}" in " ".join(preview.warnings)
+    assert str(tmp_path) not in preview.model_dump_json()

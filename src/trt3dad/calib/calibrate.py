@@ -85,6 +85,7 @@ def add_scans(
     bank: Bank,
     scans: Iterable[ScanLike],
     *,
+    names: Sequence[str] | None = None,
     settings: Settings | None = None,
     camera: AnyCamera | None = None,
     spec: Spec | Path | str | None = None,
@@ -96,7 +97,7 @@ def add_scans(
     if (settings.unit, settings.scene) != (bank.settings.unit, bank.settings.scene):
         raise BankError("a bank's scans are stored with its unit and scene applied; to change those, calibrate anew")
     drawing = bank.drawing if spec is None else _specified(bank, _as_spec(spec, settings))
-    inputs = Inputs(list(scans), camera or bank.camera)
+    inputs = Inputs(list(scans), camera or bank.camera, names)
     with closing(Hardware(device, engines)) as hardware:
         taught = _teach(hardware, settings, bank.scene, list(bank.references), inputs, drawing)
         if len(inputs) and drawing and "shape" in settings.checks:
@@ -129,10 +130,10 @@ def add_to_kit(
     device: DeviceName | Device = "auto",
 ) -> Bank:
     """A new bank that also keeps these known bad parts, and refuses any later change that would pass one."""
-    inputs = Inputs(list(scans), camera or bank.camera)
+    inputs = Inputs(list(scans), camera or bank.camera, names)
     if len(bank.kit) + len(inputs) > MOST_KIT_PARTS:
         raise KitError(f"a kit holds up to {MOST_KIT_PARTS} parts; keep the faintest few of each kind of fault")
-    parts = [KitPart.of(names[row] if names else inputs.name(row), inputs.read(row)) for row in range(len(inputs))]
+    parts = [KitPart.of(inputs.name(row), inputs.read(row)) for row in range(len(inputs))]
     with closing(Hardware(device, engines)) as hardware:
         return with_kit(bank, hardware, bank.kit, parts)
 

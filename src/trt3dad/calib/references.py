@@ -32,11 +32,14 @@ class Inputs:
 
     scans: Sequence[ScanLike]
     camera: AnyCamera | None
+    names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.scans)
 
     def name(self, index: int) -> str:
+        if self.names:
+            return self.names[index]
         scan = self.scans[index]
         return printable(str(scan)) if isinstance(scan, str | Path) else f"scan {index + 1}"
 

@@ -1,6 +1,7 @@
 """Reading a history: its verdicts and scans, searched, as CSV, and judged again."""
 
 import csv
+import math
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -112,6 +113,15 @@ def judged_files(folder: Path) -> Iterator[tuple[str, datetime | None, float]]:
     with reading(folder) as database:
         for source, text, time_s in database.execute(query):
             yield source, text and datetime.fromisoformat(text.replace("Z", "+00:00")), time_s
+
+
+def pruned_until_s(folder: Path) -> float:
+    """The time of the oldest verdict, if the cap has taken some before it."""
+    if not (folder / FILE_NAME).is_file():
+        return -math.inf
+    with reading(folder) as database:
+        row, time_s = database.execute("SELECT min(row), time_s FROM verdicts").fetchone()
+    return time_s if row and row > 1 else -math.inf
 
 
 def read_scan_bytes(folder: Path, record_id: int) -> bytes | None:

@@ -75,6 +75,10 @@ class Feed:
                 self._queue(self.gate.interrupt(refusal))
             return answer
 
+    def report(self, reason: str) -> None:
+        """An `invalid` result that stands for no one part."""
+        self._inbox.queue(Job(self.source.name, ScanError(reason), "fault"))
+
     def end_triggers(self, reason: str) -> None:
         with self._lock:
             if isinstance(self.gate, TriggerGate):
@@ -141,7 +145,7 @@ class Feed:
             raise TypeError(f"a source yields a DepthFrame, HeightMap or PointCloud, not {type(delivery).__name__}")
         else:
             self.gate.streaming = False
-            self._inbox.answer_offers()
+            self._inbox.answer_offers(self.source.name)
             self._queue(self.gate.due())
         if (blindness := self._sight.fault) is None:
             self._failing = False
@@ -174,5 +178,5 @@ class Feed:
             self._reader, self._deadline_s = None, time.monotonic() + RETRY_S
         self._queue(self.gate.interrupt(reason))
         if not self._failing:  # so that the last word before an outage is never `pass`
-            self._inbox.queue(Job(self.source.name, ScanError(reason), "fault"))
+            self.report(reason)
         self._failing = True

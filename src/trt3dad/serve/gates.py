@@ -78,4 +78,4 @@ class PartGate(Gate):
 
 
 def frame_job(frame: Frame, origin: Origin, part: int | None = None) -> Job:
-    return Job(frame.name, frame.scan, origin, part, file_time=frame.file_time)
+    return Job(frame.name, frame.scan, origin, part, file_time=frame.file_time, late=frame.late)

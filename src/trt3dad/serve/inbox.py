@@ -14,6 +14,7 @@ Work: TypeAlias = Job | Callable[[], None]
 MAX_WAITING_PARTS = 16
 READ_AHEAD = 2
 REMEMBERED_DROPS = 1000
+_REMEDY = "have the camera yield None before its first frame"
 
 
 class UnavailableError(Trt3dadError):
@@ -30,6 +31,8 @@ class Inbox:
         self._requests: deque[Work] = deque()
         self._newest: Job | None = None
         self._dropped: deque[tuple[str, int | None]] = deque(maxlen=REMEMBERED_DROPS)
+        """The frames that were dropped since one was last taken."""
+        self._unanswered = 0
         self._requests_first = True
         self._closed = False
 
@@ -40,14 +43,21 @@ class Inbox:
             self._newest = job
             self._changed.notify_all()
 
-    def answer_offers(self) -> None:
-        """The frames offered so far were parts after all, so each is due a verdict."""
+    def answer_offers(self, source: str) -> None:
+        """The frames offered so far were parts after all, so each is due a verdict.
+
+        Those that a later frame has overtaken get one fault together, since a result must never come out of turn.
+        """
         with self._changed:
-            lost = ScanError("the frame was dropped; have the camera yield None before its first frame")
-            self._line.extend(Job(source, lost, "frame", part) for source, part in self._dropped)
+            if overtaken := self._unanswered - len(self._dropped):
+                self._line.append(
+                    Job(source, ScanError(f"{overtaken} earlier frames were dropped; {_REMEDY}"), "fault")
+                )
+            lost = ScanError(f"the frame was dropped; {_REMEDY}")
+            self._line.extend(Job(name, lost, "frame", part) for name, part in self._dropped)
             self._line.extend([self._newest] if self._newest else [])
             self._dropped.clear()
-            self._newest = None
+            self._newest, self._unanswered = None, 0
             self._changed.notify_all()
 
     def queue(self, job: Job) -> None:
@@ -84,6 +94,7 @@ class Inbox:
             if self._line:
                 return self._line.popleft()
             job, self._newest = self._newest, None
+            self._dropped.clear()
             return job
 
     def close(self) -> None:
@@ -93,5 +104,6 @@ class Inbox:
     def _drop_newest(self) -> None:
         if self._newest is not None:
             self._health.dropped["frames"] += 1
+            self._unanswered += 1
             self._dropped.append((self._newest.source, self._newest.part))
             self._newest = None

@@ -3,14 +3,18 @@
 import logging
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from datetime import datetime, timezone
+from typing import Any, TypeAlias
 
 from trt3dad.errors import ScanError
 from trt3dad.serve.history import Recorder
 from trt3dad.serve.records import Job, Judged, Record
 
+Fields: TypeAlias = dict[str, Any]
+"""Of a record, but for its id and what its job tells."""
 MAX_BEHIND = 32
 TICK_S = 0.25
 
@@ -19,15 +23,19 @@ class Publisher:
     def __init__(self, recorder: Recorder | None) -> None:
         self.listeners: list[Callable[[Judged], None]] = []
         """Called on the publisher's thread. None of them may block."""
-        self.last_id = recorder.last_id if recorder else 0
         self.last_run: dict[str, Any] = recorder.last_run if recorder else {}
-        self._recorder = recorder
-        self._queue: queue.Queue[tuple[Record, Job] | dict[str, str] | None] = queue.Queue(MAX_BEHIND)
+        self._recorder, self._last_id = recorder, recorder.last_id if recorder else 0
+        self._queue: queue.Queue[tuple[Fields, Job] | dict[str, str] | None] = queue.Queue(MAX_BEHIND)
+        self._withdrawn: deque[tuple[Record, str]] = deque()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._thread.start()
 
-    def publish(self, record: Record, job: Job) -> None:
-        self._queue.put((record, job))
+    def publish(self, fields: Fields, job: Job) -> None:
+        self._queue.put((fields, job))
+
+    def withdraw(self, record: Record, cause: str) -> None:
+        """Takes a pass back. It never blocks, so a listener may call it."""
+        self._withdrawn.append((record, cause))
 
     def remember(self, **facts: str) -> None:
         """What the next run must know, even after a power cut."""
@@ -49,12 +57,31 @@ class Publisher:
                 elif self._recorder:
                     self._recorder.remember(item)
                 del item  # its scan may be large, and the next far off
+            self._announce_withdrawals()
             if self._recorder:
                 self._recorder.catch_up()
+        self._announce_withdrawals()
         if self._recorder:
             self._recorder.close()
 
-    def _announce(self, record: Record, job: Job) -> None:
+    def _announce_withdrawals(self) -> None:
+        while self._withdrawn:
+            record, cause = self._withdrawn.popleft()
+            reason = f"the pass of {record.name} was withdrawn: {cause} before the PLC had acknowledged it"
+            fields = record.model_dump(include={"source", "bank", "bank_id", "part_type"})
+            fields |= {
+                "verdict": "invalid",
+                "reason": reason,
+                "withdraws": record.id,
+                "time": datetime.now(timezone.utc),
+            }
+            self._announce(fields, Job(record.source, ScanError(reason), "withdrawal", record.part))
+
+    def _announce(self, fields: Fields, job: Job) -> None:
+        self._last_id = max(self._last_id + 1, int(fields["time"].timestamp() * 1000))
+        record = Record(
+            **fields, id=self._last_id, origin=job.origin, part=job.part, file_time=job.file_time, late=job.late
+        )
         idle = record.verdict == "empty" and job.origin == "frame" and job.arrived_s is not None
         judged = Judged(record, record.model_dump_json(), None if isinstance(job.scan, ScanError) else job.scan, idle)
         if self._recorder and not idle:

@@ -12,7 +12,7 @@ from trt3dad.errors import ScanError
 from trt3dad.runtime.result import Measurement, Result
 from trt3dad.runtime.scan import Scan
 
-Origin: TypeAlias = Literal["frame", "part", "trigger", "plc", "request", "fault"]
+Origin: TypeAlias = Literal["frame", "part", "trigger", "plc", "request", "fault", "withdrawal"]
 Action: TypeAlias = Literal["good", "bad", "spec", "restore"]
 
 
@@ -23,7 +23,7 @@ class Record(Result):
     """Rises with every result of a station, across restarts too."""
     time: datetime
     origin: Origin
-    """A frame or file, a followed part, an HTTP or PLC trigger, an uploaded scan, or a fault of the source."""
+    """A frame or file, a followed part, an HTTP or PLC trigger, an upload, a fault, or a pass taken back."""
     part: int | None = None
     """The trigger's id, or else the part's or frame's number since the station started."""
     bank: str
@@ -33,6 +33,10 @@ class Record(Result):
     """The bank's number at this station, from 1. On a mixed line, 0 and an empty `bank` mean that no type was found."""
     file_time: datetime | None = None
     """When a watched folder's file was last written. With its name, this tells a restart that it has been judged."""
+    late: bool = False
+    """Its file was there before the station watched, so it says nothing of the part that is on the line now."""
+    withdraws: int | None = None
+    """The id of a pass that the PLC was given `invalid` in place of."""
 
     @property
     def name(self) -> str:
@@ -40,6 +44,9 @@ class Record(Result):
         if self.origin not in ("part", "trigger", "plc"):
             return self.source.rpartition("/")[2]
         return "Trigger" if self.part is None else f"Part {self.part}"
+
+    def withdrawn_by(self, notice: "Record") -> "Record":
+        return self.model_copy(update={"verdict": notice.verdict, "reason": notice.reason})
 
 
 def is_outside(measurement: Measurement) -> bool:
@@ -90,3 +97,4 @@ class Job:
     """None for a file, whose wait for its turn is no latency."""
     answer: Future[Record] | None = None
     file_time: datetime | None = None
+    late: bool = False

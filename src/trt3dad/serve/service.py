@@ -18,7 +18,6 @@ from trt3dad.serve.publisher import Publisher
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.sources import Source, open_source
 from trt3dad.serve.sources.judged import JudgedFiles
-from trt3dad.serve.sources.listing import IsJudged
 from trt3dad.serve.station import Station
 from trt3dad.serve.tally import Tally
 from trt3dad.serve.teaching.teacher import Teacher
@@ -46,6 +45,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         health, banks = Health(), Banks(settings.banks, settings.engines, settings.device, settings.mixed)
         stack.callback(banks.close)
         camera = read_camera(settings.camera) if settings.camera else None
+        judged = JudgedFiles(settings)
         source = source or open_source(
             settings.source,
             camera=camera,
@@ -53,7 +53,7 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
             topic=settings.topic,
             realtime=settings.realtime,
             once=settings.once,
-            is_judged=_is_judged(settings),
+            is_judged=judged.holds,
         )
         # Outputs close after the publisher, which first gives them its last verdicts.
         outputs = stack.enter_context(ExitStack())
@@ -61,16 +61,19 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         recorder = (
             Recorder(history.folder, history.cap_mb, name, health, history.recent_scans) if history.enabled else None
         )
-        losses["verdicts that the history could not store"] = lambda: recorder.lost if recorder else 0
+        for what, count in recorder.losses().items() if recorder else ():
+            losses[f"{what} that the history could not store"] = count
         publisher = Publisher(recorder)
         stack.callback(publisher.close)
         station = Station(settings, banks, source, publisher, health)
         station.open()
+        if judged.doubt:
+            station.feed.report(judged.doubt)
         if settings.modbus:
             from trt3dad.serve.outputs.modbus import ModbusOutput
 
             modbus = ModbusOutput(settings.modbus, station)
-            outputs.callback(modbus.close)
+            stack.callback(modbus.close)  # first, so that the other outputs hear of each pass that it takes back
             station.listeners.append(modbus.handshake.publish)
         if settings.mqtt:
             from trt3dad.serve.outputs.mqtt import MqttOutput
@@ -89,15 +92,6 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         station.listeners.append(pictures.publish)
         http.start(build_app(settings, station, camera, tally, streams, teacher, pictures))
         yield Service(station, tally, http.url)
-
-
-def _is_judged(settings: StationSettings) -> IsJudged:
-    """Which of the files that a folder holds at the start are left alone."""
-    if settings.mode == "trigger" and not settings.once:  # their triggers are past
-        return lambda path, file_time: True
-    if settings.history.enabled and not settings.once:
-        return JudgedFiles(settings.history.folder).holds
-    return lambda path, file_time: False
 
 
 class StopSignals:

@@ -1,6 +1,6 @@
 """Whether a source's frames still show the line."""
 
-import zlib
+import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -12,9 +12,12 @@ from trt3dad.runtime.scene import Scene
 from trt3dad.serve.follower import COAST_FRAMES
 from trt3dad.serve.sources import Frame
 
+REMEMBERED_FRAMES = 4096
+"""Far more than any driver has buffers."""
+
 
 class RepeatError(ScanError):
-    """No sensor measures the same twice, so a frame that equals the one before is that one again."""
+    """No sensor measures the same twice, so a frame that equals an earlier one is that one again."""
 
 
 class Sight:
@@ -23,7 +26,7 @@ class Sight:
         self.fault: ScanError | None = None
         """Set once more frames in a row were blind than a part is followed through."""
         self._scene, self._is_camera = scene, is_camera
-        self._checksum: int | None = None
+        self._digests: dict[bytes, None] = {}
         self._blind_frames = 0
 
     def look(self, frame: Frame) -> tuple[Frame, Foreground | None]:
@@ -33,7 +36,7 @@ class Sight:
         blindness: ScanError | None = None
         foreground = None
         if self._is_camera and self._repeats(frame.scan):
-            blindness = RepeatError("the camera repeats the same frame; check its driver and cable")
+            blindness = RepeatError("the camera repeats an earlier frame; check its driver and cable")
         try:
             if self._scene and (scene := self._scene()).separates_parts:
                 foreground = scene.foreground(frame.scan)
@@ -44,9 +47,13 @@ class Sight:
         return (frame._replace(scan=blindness), None) if blindness else (frame, foreground)
 
     def _repeats(self, scan: Scan) -> bool:
-        """By a checksum, since a driver may fill one array over and over."""
+        """By a digest, since a driver refills its arrays. Among so many frames, 32 bits would match by chance."""
         data = (
             scan.depth if isinstance(scan, DepthFrame) else scan.heights if isinstance(scan, HeightMap) else scan.points
         )
-        before, self._checksum = self._checksum, zlib.crc32(np.ascontiguousarray(data).data)
-        return self._checksum == before
+        if (digest := hashlib.sha256(np.ascontiguousarray(data).data).digest()) in self._digests:
+            return True
+        self._digests[digest] = None
+        if len(self._digests) > REMEMBERED_FRAMES:
+            del self._digests[next(iter(self._digests))]
+        return False

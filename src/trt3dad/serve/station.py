@@ -17,7 +17,7 @@ from trt3dad.serve.feed import Feed
 from trt3dad.serve.gates import Gate, PartGate
 from trt3dad.serve.health import Health, HealthReport
 from trt3dad.serve.inbox import Inbox
-from trt3dad.serve.publisher import Publisher
+from trt3dad.serve.publisher import Fields, Publisher
 from trt3dad.serve.records import Job, Record
 from trt3dad.serve.settings import StationSettings
 from trt3dad.serve.sight import Sight
@@ -39,12 +39,11 @@ class Station:
         self.description = ""
         self.since = datetime.now(timezone.utc)
         """The start, or the last changeover."""
-        self.listeners = publisher.listeners
+        self.listeners, self.withdraw = publisher.listeners, publisher.withdraw
         self.wants_maps: Callable[[], bool] = lambda: False
         self._settings, self._publisher = settings, publisher
         self._inbox = Inbox(health)
         self._started_s = time.monotonic()
-        self._last_id = publisher.last_id
         self._changeovers = 0
         self._reopen_s = 0.0
         self._gpu_fault: DeviceError | None = None
@@ -172,7 +171,7 @@ class Station:
         self.health.beat_s = time.monotonic()
         work = self._inbox.take(timeout_s)
         if isinstance(work, Job):
-            self._publisher.publish(self._record(work), work)
+            self._publisher.publish(self._fields(work), work)
         elif work is not None:
             work()
         elif "inspection" in self.health.faults() and not self._gpu_fault and time.monotonic() > self._reopen_s:
@@ -186,13 +185,12 @@ class Station:
             self.banks.open()
             self.health.clear("inspection")
 
-    def _record(self, job: Job) -> Record:
+    def _fields(self, job: Job) -> Fields:
         started_s = time.perf_counter()
         arrived_s = job.arrived_s or started_s
         result, part_type = self._judge(job.scan)
-        now = datetime.now(timezone.utc)
-        self._last_id = max(self._last_id + 1, int(now.timestamp() * 1000))
         own = {
+            "time": datetime.now(timezone.utc),
             "bank": part_type.name if part_type else "",
             "bank_id": part_type.bank_id if part_type else "",
             "part_type": part_type.number if part_type else 0,
@@ -201,14 +199,7 @@ class Station:
             "latency_ms": round((time.perf_counter() - arrived_s) * 1000, 2),
             "stage_ms": {"queue": (started_s - arrived_s) * 1000, **result.stage_ms},
         }
-        return Record(
-            **{**dict(result), **own},
-            id=self._last_id,
-            time=now,
-            origin=job.origin,
-            part=job.part,
-            file_time=job.file_time,
-        )
+        return dict(result) | own
 
     def _judge(self, scan: Scan | ScanError) -> tuple[Result, PartType | None]:
         if isinstance(scan, ScanError):

@@ -34,6 +34,7 @@ class Tally:
 
     def publish(self, judged: Judged) -> None:
         self._counts[judged.record.verdict] += 1
+        self._counts["pass"] -= judged.record.origin == "withdrawal"
         if judged.record.score is not None:
             self._latencies_ms.append(judged.record.latency_ms)
         if judged.record.origin != "request":

@@ -19,7 +19,7 @@ from trt3dad.serve.allowance import Allowance
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import schema
 from trt3dad.serve.history.scans import KEPT, ScanStore
-from trt3dad.serve.records import Judged
+from trt3dad.serve.records import Change, Judged
 
 SYNC_S = 1.0
 MAX_HELD_VERDICTS = 100_000
@@ -40,12 +40,12 @@ class Recorder:
     def __init__(self, folder: Path, cap_mb: float, station: str, health: Health, recent_scans: int = 200) -> None:
         self.last_id = 0
         self.last_run: dict[str, Any] = {}
-        self.lost = 0
-        """Verdicts that never reached the disk. It is final after `close`."""
         self._folder, self._path, self._cap_bytes = folder, folder / schema.FILE_NAME, cap_mb * 1e6
         self._station, self._health, self._recent_scans = station, health, recent_scans
         self._verdicts: deque[Judged] = deque()
         self._scans: deque[Judged] = deque()
+        self._changes: deque[Change] = deque()
+        self._overflowed = 0
         self._statements: deque[tuple[str, Sequence[Any]]] = deque()
         self._database: sqlite3.Connection | None = None
         self._store = ScanStore(folder, recent_scans)
@@ -62,15 +62,20 @@ class Recorder:
         self._sync_s = 0.0
 
     def write(self, statement: str, values: Sequence[Any]) -> None:
-        """Safe from any thread. It is committed at the next `catch_up` that the disk allows."""
+        """Safe from any thread. For what a later run can do without; it is committed at the next `catch_up`."""
         self._statements.append((statement, values))
+
+    def record_change(self, change: Change) -> None:
+        """Safe from any thread."""
+        self._changes.append(change)
 
     def record(self, judged: Judged) -> None:
         record = judged.record.model_copy(update={"point_scores": None})
         self._verdicts.append(judged._replace(record=record, scan=None))
         if len(self._verdicts) > MAX_HELD_VERDICTS:
             self._verdicts.popleft()
-            self._lose(1)
+            self._overflowed += 1
+            self._health.dropped["history"] += 1
         self._attempt(self._write_verdicts)
         spare = self._recent_scans and not (self._verdicts or self._packing.wait_s)
         if judged.scan is not None and record.verdict in KEPT and (record.verdict == "reject" or spare):
@@ -88,15 +93,16 @@ class Recorder:
             self.remember({"stop": "clean"})
         self._retry_s = 0.0
         self.catch_up()
-        self._lose(len(self._verdicts))
-        self._verdicts.clear()
         if self._database:
             self._database.close()
 
-    def _lose(self, verdicts: int) -> None:
-        if verdicts:
-            self.lost += verdicts
-            self._health.dropped["history"] += verdicts
+    def losses(self) -> dict[str, Callable[[], int]]:
+        """What has not reached the disk. The counts are final after `close`."""
+        return {
+            "verdicts": lambda: self._overflowed + len(self._verdicts),
+            "bank changes": self._changes.__len__,
+            "scans": self._scans.__len__,
+        }
 
     def _attempt(self, work: Callable[[sqlite3.Connection], None]) -> None:
         """Scans give way to the work if the disk is full. Any other failure is a fault, and rests the disk a while."""
@@ -169,13 +175,21 @@ class Recorder:
 
     def _catch_up(self, database: sqlite3.Connection) -> None:
         self._write_verdicts(database)
+        while self._changes:
+            with database:
+                change = self._changes[0]
+                database.execute(
+                    "INSERT INTO changes VALUES (?, ?)", [change.time.timestamp(), change.model_dump_json()]
+                )
+            self._changes.popleft()
         while self._statements:
             with database:
                 database.execute(*self._statements[0])
             self._statements.popleft()
         self._make_room(database, 0)
         while self._scans:
-            self._write_scan(database, self._scans.popleft())
+            self._write_scan(database, self._scans[0])
+            self._scans.popleft()
         if time.monotonic() > self._sync_s:
             database.execute("PRAGMA wal_checkpoint(PASSIVE)")
             self._store.sync()

@@ -36,6 +36,8 @@ _INDEX = (
 )
 BY_ROW = ("facts", "defects", "measured", "verdicts")
 """The tables that a verdict has rows in."""
+WITHDRAWAL = "withdrawal"
+"""The cause of a notice that a pass was taken back. It is no part, so counts leave it out."""
 
 
 @contextmanager
@@ -100,6 +102,8 @@ def insert(database: sqlite3.Connection, record: Record, text: str) -> int:
     row = database.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?)", values).lastrowid
     assert row is not None
     _index(database, row, record)
+    if record.withdraws is not None:
+        _withdraw(database, record)
     return row
 
 
@@ -111,7 +115,7 @@ def sample_dtype(dimensions: int) -> np.dtype[np.void]:
 def cause(record: Record) -> str:
     """The one heading that a reject is counted under: `identity`, a measurement, a kind of defect, or a check."""
     if record.verdict != "reject":
-        return ""
+        return WITHDRAWAL if record.origin == "withdrawal" else ""
     failed = [name for name, check in record.checks.items() if check.ratio > 1]
     defects = [defect.name or defect.kind for defect in record.defects]
     ranked = [*{"identity"} & set(failed), *failed_measurements(record).values(), *defects, *reversed(failed)]
@@ -137,6 +141,14 @@ def _index(database: sqlite3.Connection, row: int, record: Record) -> None:
         database.execute("INSERT OR IGNORE INTO layouts VALUES (NULL, ?, ?)", [record.bank, layout])
         found = "SELECT ?, layout, ? FROM layouts WHERE bank = ? AND dimensions = ?"
         database.execute(f"INSERT INTO measured {found}", [row, sample, record.bank, layout])
+
+
+def _withdraw(database: sqlite3.Connection, notice: Record) -> None:
+    """The column `verdicts.verdict` stays as it was given, since it names the scan's folder."""
+    for row, text in database.execute("SELECT row, record FROM verdicts WHERE id = ?", [notice.withdraws]).fetchall():
+        record = Record.model_validate_json(text).withdrawn_by(notice)
+        database.execute("UPDATE verdicts SET record = ? WHERE row = ?", [record.model_dump_json(), row])
+        database.execute("UPDATE facts SET verdict = ?, reason = ? WHERE row = ?", [record.verdict, record.reason, row])
 
 
 def _move_scans_out(database: sqlite3.Connection, path: Path) -> None:

@@ -48,7 +48,7 @@ class Handshake:
         """Since the control register was last written, whose bits may therefore be left from before a reboot."""
         self._reads, self._unread_since_s = 0, float("inf")
         self._awaited: Future[Record] | None = None
-        self._overrun = False
+        self._overrun = self._late = False
         self._changer = ThreadPoolExecutor(1, "changeover")
         self._change: Future[None] | None = None
 
@@ -56,7 +56,7 @@ class Handshake:
         """Without triggers, only a new connection shows a reboot. Some clients make one for every request."""
         with self._lock:
             if self._reads > 1 and self._station.mode != "trigger":
-                self._withdraw_passes()
+                self._withdraw_passes("the link was made anew")
             self._reconnected, self._reads = True, 0
 
     def write(self, control: int | None, trigger_id: int, bank_number: int) -> None:
@@ -83,16 +83,18 @@ class Handshake:
         record = judged.record
         with self._lock:
             if record.origin == "fault":
-                self._withdraw_passes()
+                self._withdraw_passes("a fault came")
             # Without triggers, a fault is a result too: its bit may fall again before the PLC has looked.
             if record.origin in ("part", "frame", "fault") and self._station.mode != "trigger":
-                self._hold(record)
+                if not (record.late and self._late):  # old files are of no part that the PLC has: one word for all
+                    self._hold(0 if record.late else record)
+                self._late = record.late
 
     def read(self) -> list[int]:
         health = self._station.health
         with self._lock:
             if time.monotonic() - self._unread_since_s > AWAY_S:
-                self._withdraw_passes()
+                self._withdraw_passes(f"{AWAY_S:.0f} s went by")
             self._reads, self._unread_since_s = self._reads + 1, float("inf")
             shown = self._shown()
             verdict = None if shown is None else "invalid" if isinstance(shown, int) else shown.verdict
@@ -130,8 +132,10 @@ class Handshake:
         station, first = self._station, self._held[0]
         chosen = station.banks.chosen
         other_type = chosen and isinstance(first, Record) and first.part_type != chosen.number
-        if other_type or self._changing or not station.health.can_judge:
-            self._held[0] = _without_pass(first)
+        if other_type or self._changing:
+            self._held[0] = self._without_pass(first, "the part type was changed")
+        elif not station.health.can_judge:
+            self._held[0] = self._without_pass(first, "the station stopped judging")
         return self._held[0]
 
     def _trigger(self, trigger_id: int) -> None:
@@ -153,8 +157,15 @@ class Handshake:
                 self._awaited = None
                 self._hold(answer.result())
 
-    def _withdraw_passes(self) -> None:
-        self._held = deque(map(_without_pass, self._held))
+    def _withdraw_passes(self, cause: str) -> None:
+        self._held = deque(self._without_pass(held, cause) for held in self._held)
+
+    def _without_pass(self, held: Record | int, cause: str) -> Record | int:
+        """A pass must not outlast a fault, a changeover or the PLC that it was meant for."""
+        if not (isinstance(held, Record) and held.verdict == "pass"):
+            return held
+        self._station.withdraw(held, cause)
+        return held.part or 0
 
     def _hold(self, result: Record | int) -> None:
         self._unread_since_s = min(self._unread_since_s, time.monotonic())
@@ -170,8 +181,3 @@ class Handshake:
             self._station.change_bank(number).result()
         except Exception as error:  # the line now runs a part type that the station does not have
             self._station.health.fail("changeover", f"the PLC asked for bank {number}: {error}")
-
-
-def _without_pass(held: Record | int) -> Record | int:
-    """A pass must not outlast a fault, a changeover or the PLC that it was meant for."""
-    return (held.part or 0) if isinstance(held, Record) and held.verdict == "pass" else held

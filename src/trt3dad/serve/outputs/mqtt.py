@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import socket
 import ssl
 import threading
@@ -146,7 +147,7 @@ class MqttOutput:
         if judged.idle:
             return
         if len(self._held) < MAX_HELD:
-            self._held.append((time.monotonic(), judged.json))
+            self._held.append((-math.inf if judged.record.late else time.monotonic(), judged.json))
             self._arrived.set()
         else:
             self._health.dropped["mqtt"] += 1

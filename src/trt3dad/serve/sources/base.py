@@ -20,6 +20,8 @@ class Frame(NamedTuple):
     file_time: datetime | None = None
     appeared_s: float = 0.0
     """When its file was first seen, by `time.perf_counter`."""
+    late: bool = False
+    """Its file was written before the station watched, and may have been judged before."""
 
 
 Delivery: TypeAlias = Scan | Frame | None

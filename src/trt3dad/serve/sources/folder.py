@@ -36,7 +36,8 @@ class WatchedFolder:
                 for entry in waiting:
                     if (scan := self._take(entry)) is not None:
                         pause_s = 0
-                        yield Frame(str(entry.path), scan, entry.version.time, entry.appeared_s)
+                        late = entry.late and not self._once
+                        yield Frame(str(entry.path), scan, entry.version.time, entry.appeared_s, late)
                         listing.finish(entry)
                 if self._failure:
                     raise self._failure

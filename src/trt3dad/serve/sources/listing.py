@@ -43,6 +43,8 @@ class Entry:
     """A checksum of its last bytes, taken once it has rested."""
     earlier: "Entry | None" = None
     """The version before, until it shows whether this one completes it or replaces it."""
+    late: bool = False
+    """It was there at the start, or has come back with the whole folder."""
     gone: bool = False
     unreadable: bool = False
 
@@ -58,13 +60,19 @@ class Listing:
         self._versions = {file: version for file, version in self._list().items() if is_judged(file, version.time)}
         self._newest: dict[Path, Entry] = {}
         self._waiting: dict[Entry, None] = {}
+        self._away: dict[Path, Version] = {}
+        """What the folder held when it last fell empty, as the mount point of a lost share does."""
         self.look()
+        for entry in self._waiting:
+            entry.late = True
 
     def look(self) -> None:
         with self._lock:
             started_s = time.perf_counter()
             before, self._versions = self._versions, self._list()
             vanished = {before[path]: path for path in before.keys() - self._versions.keys()}
+            if before and not self._versions:
+                self._away = before
             now_s = time.perf_counter()
             for path in sorted(path for path, version in self._versions.items() if before.get(path) != version):
                 if old_name := vanished.pop(self._versions[path], None):
@@ -109,7 +117,8 @@ class Listing:
         if entry and entry.ending is None:
             entry.version, entry.changed_s = version, now_s
         else:
-            self._newest[path] = Entry(path, version, now_s, changed_s, earlier=entry)
+            is_back = path in self._away and self._away[path].modified_ns == version.modified_ns
+            self._newest[path] = Entry(path, version, now_s, changed_s, earlier=entry, late=is_back)
             self._waiting[self._newest[path]] = None
 
     def _rename(self, old_name: Path, path: Path) -> None:

@@ -93,9 +93,8 @@ def _changed(bank: Bank, lesson: Lesson) -> Bank:
         return apply_spec(bank, spec_from(request.spec or {}), engines=engines, device=device)
     if (scan := find_scan(lesson.history, request.result or 0)) is None:
         raise Trt3dadError("the history has no scan of this part; scan the part again")
-    if request.action == "bad":
-        return add_to_kit(bank, [scan], names=[f"result {request.result}"], engines=engines, device=device)
-    return add_scans(bank, [scan], engines=engines, device=device)
+    add = add_to_kit if request.action == "bad" else add_scans
+    return add(bank, [read_scan(scan)], names=[f"result {request.result}"], engines=engines, device=device)
 
 
 def _stored_outcomes(lesson: Lesson, old: Detector, new: Detector) -> list[Outcome]:

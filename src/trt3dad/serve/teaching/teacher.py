@@ -185,7 +185,7 @@ class Teacher:
     def _record(self, change: Change) -> None:
         assert self._recorder
         self._changes = [change, *self._known_changes()]
-        self._recorder.write("INSERT INTO changes VALUES (?, ?)", [change.time.timestamp(), change.model_dump_json()])
+        self._recorder.record_change(change)
 
     def _end(self) -> None:
         """Closes the proposal, and deletes the versions that no recent change goes back to."""

@@ -110,7 +110,8 @@ def _slot_edges(since: datetime, until: datetime, zone: tzinfo | None) -> tuple[
 
 def _count(database: sqlite3.Connection, selection: Selection) -> Counts:
     where, values = selection.where()
-    sums = "total(verdict = 'pass'), total(verdict = 'reject'), total(verdict = 'invalid')"
+    invalid = f"verdict = 'invalid' AND cause != '{schema.WITHDRAWAL}'"
+    sums = f"total(verdict = 'pass'), total(verdict = 'reject'), total({invalid})"
     return Counts(*map(int, database.execute(f"SELECT {sums} FROM facts WHERE {where}", values).fetchone()))
 
 

@@ -63,12 +63,14 @@ class Board:
         record = judged.record.model_copy(update={"point_scores": None})
         if judged.scan is not None and len(judged.scan) > LARGE_POINTS:
             judged = judged._replace(record=record, scan=None)
+        withdrawn = self._withdraw(record) if record.origin == "withdrawal" else None
         self.recent.append(record)
         if (since := self._station.since) != self._run.since:
             self._run = _Run(since)
-        if record.time < since:
+        if (withdrawn or record).time < since:
             return
         run = self._run
+        run.counts["pass"] -= withdrawn is not None
         run.counts[record.verdict] += 1
         if record.verdict != "empty":
             run.scores.append((record.verdict, record.score))
@@ -100,6 +102,13 @@ class Board:
         """One of the few results whose scans are still in memory."""
         held = (*(self._run.shown or ()), *self._offered.copy(), *self._run.failures.copy())
         return next((judged for judged in held if judged.record.id == record_id), None)
+
+    def _withdraw(self, notice: Record) -> Record | None:
+        for index, record in enumerate(self.recent):
+            if record.id == notice.withdraws:
+                self.recent[index] = record.withdrawn_by(notice)
+                return record
+        return None
 
 
 def _stands_for(sample: Record, record: Record) -> bool:

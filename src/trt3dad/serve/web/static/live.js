@@ -45,7 +45,7 @@ function advance() {
     turn = setTimeout(() => ((turn = null), advance()), TURN_MS / (1 + waiting.length));
   } else if (!latest) {
     showBanner("waiting", "", "No part yet");
-  } else if (ageOf(latest) > CURRENT_MS) {
+  } else if (ageOf(latest) > CURRENT_MS || (latest.late && latest.verdict === "pass")) {
     showBanner(
       "waiting",
       `Last: ${nameOf(latest)}, ${latest.verdict}, at ${moment(latest.time)}`,

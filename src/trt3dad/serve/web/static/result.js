@@ -13,6 +13,7 @@ const ORIGINS = {
   plc: "the PLC's trigger",
   request: "an upload",
   fault: "a fault of the source",
+  withdrawal: "a pass that the PLC never took",
 };
 
 function facts(record) {

@@ -7,7 +7,7 @@ from trt3dad.errors import ScanError
 from trt3dad.runtime.scan import HeightMap, PointCloud
 from trt3dad.runtime.scene import SceneSettings
 
-GOOD = height_map(0, scene(0)[0])
+GOOD, BELT = height_map(0, scene(0)[0]), height_map(9, lambda x, y: 0 * x)
 
 
 def taught(*scans, background=(), viewpoint="auto", **settings):
@@ -45,7 +45,7 @@ def test_where_nothing_shows_the_side_calibration_says_which_it_took():
     assert (told.sensor_side, scene_warnings(told)) == (-1, [])
 
 
-@pytest.mark.parametrize("background", [[], [height_map(9, lambda x, y: 0 * x)]], ids=["plane", "empty belt"])
+@pytest.mark.parametrize("background", [[], [BELT]], ids=["plane", "empty belt"])
 def test_scans_may_differ_in_length(background):
     found = taught(GOOD, background=background)
     assert not found.can_follow
@@ -58,6 +58,36 @@ def test_scans_may_differ_in_length(background):
 def test_a_profilers_zero_may_move():
     raised = HeightMap(GOOD.heights, GOOD.camera.model_copy(update={"z_offset_mm": 20.0}))
     assert len(part_mm(taught(GOOD), raised)) == pytest.approx(len(part_mm(taught(GOOD), GOOD)), rel=0.01)
+
+
+def negated(scan, about_mm=0.0):
+    return HeightMap.from_mm(about_mm - scan.z_mm(), scan.camera)
+
+
+@pytest.mark.parametrize("about_mm", [0, 10])
+@pytest.mark.parametrize("background", [[], [BELT]], ids=["plane", "empty belt"])
+def test_heights_of_the_wrong_sign_are_named(background, about_mm):
+    found = taught(GOOD, background=background)
+    with pytest.raises(ScanError, match=r"upside down.*z_step_mm"):
+        part_mm(found, negated(GOOD, about_mm))
+    assert not len(part_mm(found, BELT))
+
+
+def test_calibration_names_heights_of_the_wrong_sign():
+    (warning,) = scene_warnings(taught(negated(GOOD)))
+    assert "z_step_mm" in warning
+    with pytest.raises(ScanError, match="upside down"):
+        taught(negated(GOOD), background=[negated(BELT)])
+
+
+def test_an_empty_pocket_is_not_a_part_upside_down():
+    def pocket(x, y):
+        return -3.0 * (np.hypot(x, y) < 28)
+
+    empty, full = height_map(1, pocket), height_map(2, lambda x, y: pocket(x, y) + scene(0)[0](x, y))
+    found = taught(full, background=[empty])
+    assert not scene_warnings(found)
+    assert not len(part_mm(found, height_map(3, pocket)))
 
 
 def test_a_stands_corner_in_the_box_is_not_the_part():

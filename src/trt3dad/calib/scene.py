@@ -12,6 +12,7 @@ from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import spread
 from trt3dad.runtime.foreground import SOLID_CELL_POINTS
+from trt3dad.runtime.outline import TURN_OVER, measure_relief
 from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 from trt3dad.runtime.scene import Scene, SceneSettings, grid_cells
 
@@ -37,15 +38,17 @@ def teach_scene(
     sensor = settle_side((first or background)[0], unit, viewpoint) if first or background else {}
     bare = Scene(settings, unit, sensor)
     first = [bare.resample(scan).scan for scan in first]
-    if background:
-        rows = np.unique(np.linspace(0, len(background) - 1, MAX_BACKGROUND_SCANS).round())
-        learned = _learn_background(settings, unit, [bare.resample(background[int(i)]).scan for i in rows], first)
+    rows = np.unique(np.linspace(0, len(background) - 1, MAX_BACKGROUND_SCANS).round()) if background else ()
+    empty = [bare.resample(background[int(i)]).scan for i in rows]
+    sensor = sensor | _learn_hollows(bare, empty, first)
+    if empty:
+        learned = _learn_background(settings, unit, empty, first)
     elif first and settings.remove_plane:
         learned = _learn_plane(settings, unit, first[0])
     elif first and settings == SceneSettings() and "cut_out" not in sensor:
         learned = _learn_unasked(unit, first[0])
     else:
-        return bare
+        return Scene(settings, unit, sensor)
     scene = Scene(settings, unit, {**sensor, **learned})
     if scene.floor is None:
         return scene
@@ -75,7 +78,19 @@ def scene_warnings(scene: Scene) -> list[str]:
             "a plane fills the view and carries only low or scattered features, so it is judged as the part; "
             "if it is a belt, calibrate with --background or --remove-plane"
         )
+    if "hanging" in scene.learned:
+        notes.append(f"these scans show a hollow in a plane, so the plane is judged as part of it; {TURN_OVER}")
     return notes
+
+
+def _learn_hollows(bare: Scene, empty: Sequence[Scan], good: Sequence[Scan]) -> dict[str, Array]:
+    """Whether a height map's hollows are the scene's own, or a sign that it is upside down."""
+    scan = [*empty, *good, None][0]
+    if not isinstance(scan, HeightMap) or not (relief := measure_relief(scan, scan.camera.sensor_side)).sunken:
+        return {}
+    if empty or not relief.is_upside_down or bare.settings.box_mm:
+        return {"pitted": _PRESENT}
+    return {} if bare.settings.remove_plane or bare.settings.keep_plane else {"hanging": _PRESENT}
 
 
 def _learn_unasked(unit: Unit, scan: Scan) -> dict[str, Array]:

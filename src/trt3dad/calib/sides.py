@@ -6,11 +6,11 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.gridded import find_grid
+from trt3dad.runtime.outline import STANDS_SIGMAS, rise_over_outline
 from trt3dad.runtime.resampling import without_codes
 from trt3dad.runtime.scan import MM_PER_UNIT, HeightMap, PointCloud, Scan, Unit
 
 Viewpoint: TypeAlias = Literal["auto", "all"] | tuple[float, float, float]
-_STANDS_SIGMAS = 5.0
 _FILLED = 0.9  # of the grid's border, where a belt runs out of the view
 
 
@@ -28,29 +28,10 @@ def settle_side(scan: Scan, unit: Unit, viewpoint: Viewpoint) -> dict[str, Array
         return cut_out | _learned(1 if viewpoint[2] * MM_PER_UNIT[unit] > np.nanmedian(z_mm) else -1, proven=True)
     # A part stands on its outline, or on the belt around it, and so rises from there towards the sensor.
     # Only the belt proves it: a cup that is cut out of its scan hangs from its outline.
-    rise_mm, sigma_mm = _rise_over_outline(z_mm)
-    up, down = (float(np.sum(side * rise_mm, where=side * rise_mm > _STANDS_SIGMAS * sigma_mm)) for side in (1, -1))
-    clear = max(up, down) > 3 * min(up, down) + 100 * _STANDS_SIGMAS * sigma_mm
+    rise_mm, sigma_mm = rise_over_outline(z_mm)
+    up, down = (float(np.sum(side * rise_mm, where=side * rise_mm > STANDS_SIGMAS * sigma_mm)) for side in (1, -1))
+    clear = max(up, down) > 3 * min(up, down) + 100 * STANDS_SIGMAS * sigma_mm
     return cut_out | _learned(-1 if clear and down > up else 1, proven=clear and on_belt)
-
-
-def _rise_over_outline(z_mm: Array) -> tuple[Array, float]:
-    """Each point's z over the plane of the outermost points, and how far those scatter about it."""
-    valid = np.isfinite(z_mm)
-    outline = np.zeros_like(valid)
-    for lines, marks in (valid, outline), (valid.T, outline.T):
-        filled = np.flatnonzero(lines.any(axis=1))
-        marks[filled, lines[filled].argmax(axis=1)] = marks[filled, -1 - lines[filled, ::-1].argmax(axis=1)] = True
-    rows, columns = np.nonzero(outline)
-    design, edge_mm = np.column_stack([rows, columns, np.ones(len(rows))]), z_mm[outline]
-    near = np.ones(len(rows), bool)
-    for _ in range(4):
-        plane = np.linalg.lstsq(design[near], edge_mm[near], rcond=None)[0]
-        off_mm = np.abs(edge_mm - design @ plane)
-        sigma_mm = 1.4826 * float(np.median(off_mm))
-        near = off_mm <= 3 * sigma_mm
-    rows, columns = np.nonzero(valid)
-    return z_mm[valid] - (plane[0] * rows + plane[1] * columns + plane[2]), sigma_mm
 
 
 def _learned(side: int, proven: bool) -> dict[str, Array]:

@@ -7,12 +7,13 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, model_validator
 
-from trt3dad.errors import ScanError
+from trt3dad.errors import BackgroundError, ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import TILE_PIXELS, find_blobs
 from trt3dad.runtime.camera import Camera, OrthographicCamera
 from trt3dad.runtime.drift import Drift, DriftGauge, require_view
 from trt3dad.runtime.foreground import CloudForeground, Foreground, ImageForeground
+from trt3dad.runtime.outline import TURN_OVER, measure_relief
 from trt3dad.runtime.resampling import Resampled, resample
 from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 
@@ -79,6 +80,8 @@ class Scene:
     hollow_mm           present if the plane may be the part's own: how deep a hollow in it must be to count
     sensor_side         present if the good scans were height maps or grids: 1 if seen from +z, and -1 if from -z
     cut_out             present if such a grid ends at the part, and not at the edge of the view
+    pitted              present if hollows belong to such a scene, as a tray's pockets do
+    hanging             present if the good parts themselves are hollows in a plane
     side_assumed, panel present if calibration took that side without proof, or kept a plane as the part's own
     """
     drift: Drift | None = None
@@ -137,7 +140,11 @@ class Scene:
         """This scene with its background moved to where the scan shows it. What it gives follows no further."""
         if self.drift is not None or not self.separates_parts:
             return self
-        drift = self._gauge.measure(scan)
+        try:
+            drift = self._gauge.measure(scan)
+        except BackgroundError:
+            self._require_upright(scan)
+            raise
         if (moved := self._moved.get(drift)) is None:
             if len(self._moved) >= _MOST_MOVED_SCENES:
                 self._moved.clear()
@@ -150,9 +157,21 @@ class Scene:
 
     def foreground(self, scan: Scan) -> Foreground:
         foreground = self.fitted(scan)._foreground(scan)
-        if self.separates_parts:
-            require_view(scan, self.unit, [blob.box for blob in foreground.blobs], foreground.grid_shape)
+        try:
+            if self.separates_parts:
+                require_view(scan, self.unit, [blob.box for blob in foreground.blobs], foreground.grid_shape)
+        except BackgroundError:
+            self._require_upright(scan)
+            raise
+        if not foreground.blobs:
+            self._require_upright(scan)
         return foreground
+
+    def _require_upright(self, scan: Scan) -> None:
+        if not isinstance(scan, HeightMap) or "pitted" in self.learned:
+            return
+        if measure_relief(scan, self.sensor_side or scan.camera.sensor_side).is_upside_down:
+            raise ScanError(f"it is upside down: what is in view sinks into the belt; {TURN_OVER}")
 
     def _foreground(self, scan: Scan) -> Foreground:
         if isinstance(scan, DepthFrame):

@@ -2,8 +2,10 @@
 
 import tempfile
 import time
+import timeit
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -84,18 +86,19 @@ HEIGHT_FORMATS: dict[str, tuple[str, Callable[[Path], object]]] = {
 }
 
 
+PROFILER = OrthographicCamera(x_step_mm=0.1, y_step_mm=0.1, z_step_mm=0.001)
+
+
 def read(path: Path) -> object:
-    return read_scan(path, OrthographicCamera(x_step_mm=0.1, y_step_mm=0.1, z_step_mm=0.001))
+    return read_scan(path, PROFILER)
 
 
-def least_ms(load: Callable[[Path], object], path: Path, repeats: int) -> float:
-    """Of CPU time, since every reader uses one core."""
-    times_s = []
-    for _ in range(repeats):
-        start_s = time.thread_time()
-        load(path)
-        times_s.append(time.thread_time() - start_s)
-    return 1000 * min(times_s)
+def median_ms(loads: Sequence[Callable[[Path], object]], path: Path, fewest_rounds: int) -> list[float]:
+    """In turns, for half a second at least: a load of under a millisecond depends on what the cache holds."""
+    rounds_s, end_s = list[list[float]](), time.perf_counter() + 0.5
+    while len(rounds_s) < fewest_rounds or time.perf_counter() < end_s:
+        rounds_s.append([timeit.timeit(partial(load, path), number=1) for load in loads])
+    return list(1000 * np.median(rounds_s, axis=0))
 
 
 def peak_bytes(path: Path) -> int:
@@ -107,11 +110,12 @@ def peak_bytes(path: Path) -> int:
 
 
 def compare(small: Path, large: Path, library: str, load: Callable[[Path], object]) -> list[str]:
-    ours_ms, theirs_ms = least_ms(read, small, 7), least_ms(load, small, 7)
+    ours_ms, theirs_ms = median_ms([read, load], small, 7)
+    ours_large_ms, theirs_large_ms = median_ms([read, load], large, 2)
     ratios = (
         ours_ms / theirs_ms,
-        least_ms(read, large, 2) / ours_ms,
-        least_ms(load, large, 2) / theirs_ms if load is not load_plain_text else None,
+        ours_large_ms / ours_ms,
+        theirs_large_ms / theirs_ms if load is not load_plain_text else None,
         peak_bytes(large) / peak_bytes(small),
     )
     large.unlink()

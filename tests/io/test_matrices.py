@@ -85,9 +85,11 @@ def test_with_a_pinhole_camera_a_matrix_is_depths():
         with_axes(GAPPY).replace("\n", ",\n"),
         with_axes(GAPPY).replace(",", ";").replace(".", ","),
         gocator(GAPPY),
+        gocator(GAPPY).replace("Y\\X", ""),
+        gocator(GAPPY).replace("Y\\X", "Y"),
         gocator(GAPPY).removesuffix("End\n") + "Intensity\n" + with_axes(Z) + "End\n",
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_stated_positions_outrank_the_camera_file(text):
     scan = read(text, PROFILER.model_copy(update={"x_step_mm": 9.0}))
@@ -133,6 +135,7 @@ def test_a_wide_table_with_names_is_still_points():
         (gocator(Z, rows=25), "declares 25 rows and ends after 24"),
         (esri(Z, rows=25), "declares 25 rows and ends after 24"),
         (esri(Z, rows=10**6), "limit is"),
+        ("Profile\nFrame Count,Column Count\n24,32\n" + with_axes(Z, "Axis"), "Surface mode"),
         (gocator(Z) + gocator(Z), "second matrix"),
         (with_axes(Z, y=Y**2), "y positions are not evenly spaced"),
         ("1," * 600_000, "lines of over"),

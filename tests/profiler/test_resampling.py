@@ -62,5 +62,6 @@ def test_other_clouds_are_not_grids():
 
 def test_a_code_counts_only_beyond_all_heights():
     assert is_measured(np.array([-99.9999, -99.9997, -3, 0, 65535], np.float32)).tolist() == [0, 0, 1, 1, 0]
+    assert is_measured(np.array([-524288, -524286, 1 - 2**31, -9], np.int32)).tolist() == [0, 0, 0, 1]
     assert is_measured(np.array([30000, 32767, 40000.0])).all()
     assert is_measured(np.array([0, 7, 32767, 65535], np.uint16), 7).tolist() == [0, 0, 1, 0]

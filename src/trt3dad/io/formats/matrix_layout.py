@@ -40,6 +40,7 @@ def find_matrix(text: io.TextIOWrapper) -> Matrix | None:
             break
     lines = [line for _, line in top]
     start = next((at for at, line in enumerate(lines) if CORNER.match(line)), None)
+    start = _gocator_start(lines) if start is None else start
     if start is None:
         start = next((at for at, line in enumerate(lines) if is_wide_row(line)), None)
         if start is None or any(map(_names_columns, lines[:start])):
@@ -53,6 +54,17 @@ def find_matrix(text: io.TextIOWrapper) -> Matrix | None:
     corner = None if is_value(first_cell) or re.search(r"\d", first_cell) else first_cell
     first_line = top[start][0] if corner else top[start - 1][0] + 1 if start else 1  # empty profiles may come first
     return Matrix(delimiter, decimal_mark(sample), first_line, corner, _stated(lines[:start], delimiter))
+
+
+def _gocator_start(lines: list[str]) -> int | None:
+    """A surface's rows follow its counts, whatever stands in their corner."""
+    for at, line in enumerate(lines[:-2]):
+        keys = line[:_SAMPLE_CELLS].lower()
+        if "column count" in keys and "frame count" in keys:
+            raise ScanError("it is a Gocator export of single profiles; export in Surface mode, with uniform spacing")
+        if all(key in keys for key in _GOCATOR_KEYS) and is_wide_row(lines[at + 2]):
+            return at + 2
+    return None
 
 
 def numbered_lines(text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:

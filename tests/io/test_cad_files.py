@@ -3,6 +3,7 @@ import pytest
 import trimesh
 
 from trt3dad.errors import ScanError
+from trt3dad.io.formats import apart
 from trt3dad.io.scans import decode_scan, read_mesh
 
 
@@ -69,3 +70,13 @@ def test_a_file_that_is_cut_short_is_refused(suffix):
     whole = step_tetrahedron("mm") if suffix == "step" else two_boxes().export(file_type=suffix)
     with pytest.raises(ScanError, match="cut short"):
         decode_scan(whole[: len(whole) * 3 // 4], f"a.{suffix}")
+
+
+def test_a_decoder_that_crashes_or_hangs_stops_only_its_file(monkeypatch):
+    assert apart.decode_apart("print('noise', flush=True); decoded = data[::-1]", b"abc", 1 << 30) == b"cba"
+    for statements in "os.abort()", "decoded = bytearray(1 << 31)":
+        with pytest.raises(ScanError, match="damaged"):
+            apart.decode_apart(statements, b"", 1 << 30)
+    monkeypatch.setattr(apart, "MAX_DECODING_S", 0.05)
+    with pytest.raises(ScanError, match="takes over"):
+        apart.decode_apart("while True: pass", b"", 1 << 30)

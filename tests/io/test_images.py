@@ -38,11 +38,12 @@ def exr(tiled=False, **channels):
     return through_a_path("a.exr", library.File(header, channels).write)
 
 
-def las(points):
-    data = pytest.importorskip("laspy").create(point_format=0)
+def las(points, point_format=0, packed=False):
+    data = pytest.importorskip("laspy").create(point_format=point_format)
+    data.header.offsets = [1, 2, 3]
     data.header.scales = [1e-3] * 3
     data.x, data.y, data.z = points.reshape(-1, 3).T.astype(float)
-    return writers.saved(data.write)
+    return writers.saved(lambda file: data.write(file, do_compress=packed))
 
 
 def e57(points):
@@ -77,6 +78,7 @@ HEIGHT_FILES = {
 }
 POINT_FILES = {
     "a.las": lambda: las(POINTS),
+    "a.laz": lambda: las(POINTS, 6, packed=True),
     "a.e57": lambda: e57(POINTS),
     "xyz.exr": lambda: exr(X=POINTS[..., 0], Y=POINTS[..., 1], Z=POINTS[..., 2]),
     "rgb.exr": lambda: exr(tiled=True, R=POINTS[..., 0], G=POINTS[..., 1], B=POINTS[..., 2]),

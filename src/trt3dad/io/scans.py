@@ -23,14 +23,14 @@ from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, as_sca
 
 READERS = {
     **{f".{name}": name for name in ("ply", "pcd", "stl", "obj", "off", "npy", "npz", "png", "tiff")},
-    **{".exr": "exr", ".pfm": "pfm", ".e57": "e57", ".las": "las"},
+    **{".exr": "exr", ".pfm": "pfm", ".e57": "e57", ".las": "las", ".laz": "las"},
     ".tif": "tiff",
     **{".glb": "glb", ".3mf": "threemf", ".step": "step", ".stp": "step"},
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".asc", ".pts", ".csv", ".tsv", ".txt"), "table"),
 }
 """Each extension's module in `formats`, imported when first used."""
 _UNREAD = (
-    ".laz .bmp .pgm .jp2 .raw .bin .dat .mat .h5 .hdf5 .ptx .ptg .fls .rcs .rcp .zdf .praw .pmrc .rec .gprec "
+    ".bmp .pgm .jp2 .raw .bin .dat .mat .h5 .hdf5 .ptx .ptg .fls .rcs .rcp .zdf .praw .pmrc .rec .gprec "
     ".sur .srf .x3p .bcrf .tmd .om3 .vk4 .vk6 .vk7 .vtk .vtp .drc .gltf .wrl .fbx .igs .iges .dxf .g3d"
 )
 SCAN_SUFFIXES = {*READERS, *_UNREAD.split()}

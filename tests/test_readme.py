@@ -1,4 +1,4 @@
-"""The README's "Use" section, run as it is written."""
+"""The README's "Use" section, run as it is written, and the manual's links."""
 
 import os
 import re
@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-USE = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8").split("\n## Use\n")[1].split("\n## ")[0]
+ROOT = Path(__file__).parents[1]
+USE = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Use\n")[1].split("\n## ")[0]
 
 
 def test_the_commands_and_the_python_example(engines, tmp_path):
@@ -29,3 +30,20 @@ def test_the_commands_and_the_python_example(engines, tmp_path):
     assert len(list((tmp_path / "maps").iterdir())) == 3 * 5
     assert verdicts["serve"] == ["pass"] * 3
     assert python("-c", blocks["python"]) == ["pass"]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page.parent / path if path else page, anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8"))
+    ]
+    for source in [*ROOT.glob("src/**/*.py"), *ROOT.glob("scripts/*.py"), *ROOT.glob("deploy/*")]:
+        links += [(ROOT / path, "") for path in re.findall(r"docs/\w+\.md", source.read_text(encoding="utf-8"))]
+    assert len(links) > 50
+    assert not [(page, to) for page, to in links if not page.exists() or (to and to not in anchors(page))]

@@ -90,22 +90,21 @@ class ImageForeground(Foreground):
         return _with_image(self._scan, image)
 
     def pieces(self, blob: Blob, part_points: float) -> list[Piece]:
-        (rows, columns), seen = self._pixels(blob)
-        pixels = np.argwhere(seen)
+        window, seen = self._pixels(blob)
         parts = find_blobs(seen, 1, round(_MOST_OF_A_PART * part_points)) if blob.points > part_points else []
-        owners = _owners(pixels, parts, seen.shape) if len(parts) > 1 else np.zeros(len(pixels), int)
-        pixels += rows.start, columns.start
-        return [self._piece(pixels[owners == owner]) for owner in range(max(len(parts), 1))]
+        if len(parts) < 2:
+            return [self._piece(window, seen)]
+        owners = np.full(seen.shape, -1)
+        owners[seen] = _owners(np.argwhere(seen), parts, seen.shape)
+        return [self._piece(window, owners == owner) for owner in range(len(parts))]
 
-    def _piece(self, pixels: Array) -> Piece:
-        margin = _SURROUNDING_TILES * TILE_PIXELS
-        first, last = (
-            np.maximum(pixels.min(axis=0) - margin, 0),
-            np.minimum(pixels.max(axis=0) + margin + 1, self._keep.shape),
-        )
+    def _piece(self, window: tuple[slice, slice], seen: Array) -> Piece:
+        margin, corner = _SURROUNDING_TILES * TILE_PIXELS, np.array([window[0].start, window[1].start])
+        low, high = np.transpose([np.flatnonzero(seen.any(axis))[[0, -1]] + (0, 1) for axis in (1, 0)])
+        first, last = np.maximum(corner + low - margin, 0), np.minimum(corner + high + margin, self._keep.shape)
         rows, columns = map(slice, first.tolist(), last.tolist())
-        image, own = self._image[rows, columns].copy(), np.zeros(last - first, bool)
-        own[tuple((pixels - first).T)] = True
+        image = self._image[rows, columns].copy()
+        own = np.pad(seen[low[0] : high[0], low[1] : high[1]], np.c_[corner + low - first, last - corner - high])
         image[self._keep[rows, columns] & ~own] = self._blank
         indices = np.r_[rows][:, None] * self._image.shape[1] + np.r_[columns]
         return Piece(_with_image(self._scan.cropped(rows, columns), image), indices.ravel(), own.ravel())

@@ -11,6 +11,7 @@ from trt3dad.runtime.no_data import codes_in
 from trt3dad.runtime.scan import HeightMap, PointCloud, Scan, Unit
 
 _MOST_UNEQUAL = 1.5
+_STRIP_PIXELS = 1 << 18  # so that a strip stays in the cache
 
 
 class Resampled(NamedTuple):
@@ -50,7 +51,9 @@ def square_cells(scan: HeightMap) -> Resampled:
     factor = round(ratio)
     if ratio <= _MOST_UNEQUAL or factor > scan.heights.shape[axis]:
         return Resampled(scan)
-    z_mm = np.ascontiguousarray(_bin_rows(scan.z_mm().swapaxes(0, axis), factor, camera.cell_mm).swapaxes(0, axis))
+    strips = np.array_split(scan.z_mm().swapaxes(0, axis), len(scan) // _STRIP_PIXELS + 1, axis=1)
+    strips = [_bin_rows(strip, factor, camera.cell_mm).swapaxes(0, axis) for strip in strips]
+    z_mm = np.ascontiguousarray(np.concatenate(strips, 1 - axis))
     binned = {f"{name}_step_mm": step_mm * factor, f"{name}_offset_mm": offset_mm + factor // 2 * step_mm}
 
     def to_input(values: Array) -> Array:

@@ -16,6 +16,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 DENT_ON_THE_PICTURE = re.compile(r'viewBox="0 0 (\S+) 100"[^>]*>\s*<image.*?cx="(\S+)" cy="(\S+)"', re.DOTALL)
 
 
+@pytest.mark.slow
 def test_a_part_is_taught_while_the_line_runs_and_the_earlier_bank_is_restored(page, bank, frames, tmp_path):
     path, first_id = shutil.copy(bank, tmp_path), Bank.load(bank).id
     with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
@@ -53,6 +54,7 @@ def plate(tmp_path_factory):
     return SimpleNamespace(path=path, drawing=bank.drawing, good=good[5], dented=scanner.sample(7, "dent").scan)
 
 
+@pytest.mark.slow
 def test_a_tolerance_is_edited_and_a_zone_is_drawn_over_a_dent(page, plate, tmp_path):
     path, zone_name = shutil.copy(plate.path, tmp_path), '<i>"stamp'
     with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
@@ -80,10 +82,41 @@ def test_a_tolerance_is_edited_and_a_zone_is_drawn_over_a_dent(page, plate, tmp_
         page.reload()
         expect(page.locator("#marks .zone")).to_have_text(zone_name)
         assert page.locator("#marks .zone").bounding_box()["x"] == pytest.approx(x - reach, abs=3)
+        until(lambda: "zone &lt;i&gt;&#34;stamp added" in served.http.get("/v1/report.html").text)
         result = upload(served.http, plate.dented).json()
     assert (result["verdict"], result["measurements"]["hole_1.diameter"]["tolerance_mm"]) == ("pass", 0.75)
 
 
+def test_a_zone_is_drawn_with_a_finger_and_a_second_one_does_not_move_it(page, bank, tmp_path):
+    screen = page.context.new_cdp_session(page)
+
+    def touch(phase, *shares):
+        box = page.locator("#sheet img").bounding_box()
+        points = [
+            {"id": finger, "x": box["x"] + x * box["width"], "y": box["y"] + y * box["height"]}
+            for finger, (x, y) in enumerate(shares)
+        ]
+        screen.send("Input.dispatchTouchEvent", {"type": f"touch{phase}", "touchPoints": points})
+
+    with running([bank], history={"folder": tmp_path}, allow_teaching=True) as served:
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.goto(f"{served.url}/#/part")
+        page.locator("#draw-zone").tap()
+        touch("Start", (0.2, 0.8))
+        touch("Move", (0.3, 0.5))  # upwards, as if to scroll
+        touch("Start", (0.3, 0.5), (0.9, 0.9))
+        touch("Move", (0.6, 0.3), (0.95, 0.95))
+        touch("End")
+        expect(page.locator("#zones").get_by_label("Name")).to_have_value("zone_1")
+        zone, sheet = (page.locator(name).bounding_box() for name in ("#marks .zone", "#sheet img"))
+        corner = [(zone[axis] - sheet[axis]) / sheet[size] for axis, size in (("x", "width"), ("y", "height"))]
+        assert corner + [zone[size] / sheet[size] for size in ("width", "height")] == pytest.approx(
+            [0.2, 0.3, 0.4, 0.5], abs=0.02
+        )
+        expect(page.locator("#sheet")).to_have_css("touch-action", "auto")
+
+
+@pytest.mark.slow
 def test_a_bad_part_joins_the_kit_and_then_bars_a_change_that_would_pass_it(page, plate, tmp_path):
     path = shutil.copy(plate.path, tmp_path)
     with running([path], history={"folder": tmp_path}, allow_teaching=True) as served:
@@ -100,8 +133,8 @@ def test_a_bad_part_joins_the_kit_and_then_bars_a_change_that_would_pass_it(page
         assert Bank.load(path).id == served.health()["bank_id"] == kit_id != record["bank_id"]
 
 
-def test_the_drawing_is_only_shown_where_teaching_is_not_allowed(page, plate):
-    with running([plate.path]) as served:
+def test_the_drawing_is_only_shown_where_teaching_is_not_allowed(page, bank):
+    with running([bank]) as served:
         page.goto(f"{served.url}/#/part")
         expect(page.get_by_label("hole_1.diameter tolerance")).to_be_disabled()
         expect(page.locator("#spec-note")).to_contain_text("allow_teaching")
@@ -119,6 +152,7 @@ def three_holes(seed, view_end_mm=99):
     return PointCloud(np.c_[grid, depth_mm][seen] / 1000)
 
 
+@pytest.mark.slow
 def test_half_a_part_is_not_taught_at_the_cost_of_a_hole(tmp_path):
     bank = calibrate(map(three_holes, range(6)), settings=Settings(checks=("shape",)), device="cpu")
     bank.save(path := tmp_path / "plate.bank")

@@ -160,15 +160,20 @@ async function addZone([left, top, right, bottom]) {
 }
 
 $("sheet").onpointerdown = (press) => {
-  if (!$("sheet").classList.contains("armed")) return;
+  if (!$("sheet").classList.contains("armed") || !press.isPrimary) return; // a second finger, or a palm, draws nothing
   const [x0, y0] = shareAt(press);
   const placeOf = (event) => {
     const [x, y] = shareAt(event);
     return [Math.min(x0, x), Math.min(y0, y), Math.max(x0, x), Math.max(y0, y)];
   };
   $("sheet").setPointerCapture(press.pointerId);
-  $("sheet").onpointermove = (event) => (showMarks(), $("marks").append(mark("zone", "", placeOf(event))));
+  $("sheet").onpointermove = (event) => {
+    if (!event.isPrimary) return;
+    showMarks();
+    $("marks").append(mark("zone", "", placeOf(event)));
+  };
   $("sheet").onpointerup = $("sheet").onpointercancel = (event) => {
+    if (!event.isPrimary) return;
     const [left, top, right, bottom] = placeOf(event);
     $("sheet").onpointermove = $("sheet").onpointerup = $("sheet").onpointercancel = null;
     showMarks();

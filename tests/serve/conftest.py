@@ -1,3 +1,4 @@
+import asyncio
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,15 @@ from trt3dad.sim.line import Line
 @pytest.fixture(autouse=True)
 def no_token(monkeypatch):
     monkeypatch.delenv("TRT3DAD_TOKEN", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """Pauses that decide nothing. Uvicorn's two as it stops are longer than most of these tests work."""
+    for pause in ("feed.RETRY_S", "station.REOPEN_S", "station.WAKE_S", "publisher.TICK_S"):
+        monkeypatch.setattr(f"trt3dad.serve.{pause}", 0.02)
+    hurried = SimpleNamespace(**{**vars(asyncio), "sleep": lambda delay_s: asyncio.sleep(delay_s / 10)})
+    monkeypatch.setattr("uvicorn.server.asyncio", hurried)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -23,6 +23,7 @@ from trt3dad.serve.settings import station_settings
 from trt3dad.serve.sources import Source
 
 PATIENCE_S = 60
+_PORTS = itertools.cycle(12_000 + os.getpid() % 200 * 100 + offset for offset in range(100))
 
 
 def until(condition, what="the condition"):
@@ -34,8 +35,11 @@ def until(condition, what="the condition"):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """From this process's own hundred, below those that the system hands out, so that no other takes it meanwhile."""
+    for port in itertools.islice(_PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def upload(http, scan, name="part.npz"):

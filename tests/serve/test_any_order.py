@@ -73,7 +73,6 @@ def banks(bank, tmp_path, monkeypatch):
         return Result(verdict="pass" if good_for(serial) == types[self.bank.id] else "reject", score=serial / 1000)
 
     monkeypatch.setattr(Detector, "inspect", inspect)
-    monkeypatch.setattr("trt3dad.serve.feed.RETRY_S", 0.02)
     return [tmp_path / "1.bank", tmp_path / "2.bank"]
 
 
@@ -381,7 +380,13 @@ class Belt(Untriggered):
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + LINES))
-@pytest.mark.parametrize("kind", [TriggeredCamera, TriggeredFolder, UntriggeredFolder, Belt])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        TriggeredCamera,
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in (TriggeredFolder, UntriggeredFolder, Belt)),
+    ],
+)
 def test_a_pass_is_earned_and_no_part_goes_unanswered(banks, tmp_path, kind, seed):
     rng, line = random.Random(seed), kind(banks, tmp_path)
     events = [method for name in dir(kind) if hasattr(method := getattr(kind, name), "weight")]

@@ -34,7 +34,9 @@ def camera_of(frames, period_s=0.0):
         for number, frame in enumerate(frames):
             time.sleep(period_s)
             yield afresh(frame, number)
-        threading.Event().wait()
+        while True:
+            time.sleep(0.01)
+            yield None
 
     return {"source": Source("camera", send), "camera_timeout_s": PATIENCE_S}
 

@@ -1,11 +1,13 @@
 import re
 
+import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
 from trt3dad.cli import app
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_bad_parts(engines, tmp_path):
     outcome = CliRunner().invoke(app, ["demo", "--parts", "10", "--out", str(tmp_path), "--engines", str(engines)])
     assert outcome.exit_code == 0, outcome.output

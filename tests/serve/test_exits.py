@@ -40,6 +40,7 @@ def inspect(under, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", ["MemoryError", "IndexError"])
 def test_a_crash_is_no_reject_and_later_files_are_judged(bank, frames, tmp_path, error):
     for name in "ab":
@@ -69,6 +70,7 @@ def test_verdicts_that_are_lost_at_a_stop_are_reported(bank, frames, tmp_path):
         assert [served.read()["id"] for _ in ids] == ids
 
 
+@pytest.mark.slow
 def test_lines_that_nobody_read_are_reported(bank, tmp_path):
     for number in range(900):
         (tmp_path / f"{number:03}.npy").touch()
@@ -79,6 +81,7 @@ def test_lines_that_nobody_read_are_reported(bank, tmp_path):
         assert "lines that standard output never took" in served.process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_gpu_fault_is_reported_and_ends_the_process(bank, frames):
     with serving(bank, "--no-history", under=failing("raise errors.DeviceError('illegal address')")) as served:
         assert upload(served.http, frames.good).json()["verdict"] == "invalid"
@@ -86,6 +89,7 @@ def test_a_gpu_fault_is_reported_and_ends_the_process(bank, frames):
         assert "illegal address. The station stops" in served.process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_gpu_that_hangs_ends_the_process(bank, frames, tmp_path):
     (tmp_path / "a.npz").write_bytes(encode_scan(frames.good))
     more = "CpuDevice.kind = 'cuda'; import trt3dad.serve.terminal as t; t.GPU_HUNG_S = 1"

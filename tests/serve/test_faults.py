@@ -34,7 +34,6 @@ def scans(frames, tmp_path):
 @pytest.mark.parametrize("fault", ["blocked", "gone", "stop hangs"])
 def test_the_camera_fails_and_returns(bank, frames, fault, monkeypatch, stand_in):
     monkeypatch.setattr(feed, "OPENING_S", 0)
-    monkeypatch.setattr(feed, "RETRY_S", 0.05)
     camera = FakeCamera(frames.good)
     with running([bank], camera.source, camera_timeout_s=0.3) as served:
         until(lambda: len(served.records) >= 3 and served.records[-1].verdict == "pass")
@@ -47,7 +46,7 @@ def test_the_camera_fails_and_returns(bank, frames, fault, monkeypatch, stand_in
         assert (len(served.records), served.records[-1].verdict) == (count, "invalid")
         camera.state = "working"
         until(lambda: served.records[-1].verdict == "pass" and served.http.get("/healthz").status_code == 200)
-    camera.released.set()
+        camera.released.set()
 
 
 def test_a_trigger_without_a_camera_is_invalid(bank, frames):
@@ -137,6 +136,7 @@ def test_a_stream_client_that_stops_reading_is_cut_off(bank, frames, stand_in):
         assert served.health()["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_standard_output_that_is_not_read_pauses_a_folder_and_loses_nothing(bank, tmp_path):
     for number in range(900):
         (tmp_path / f"{number:03}.npy").touch()
@@ -147,6 +147,7 @@ def test_standard_output_that_is_not_read_pauses_a_folder_and_loses_nothing(bank
     assert sorted(sources) == sorted(map(str, tmp_path.iterdir()))
 
 
+@pytest.mark.slow
 def test_the_disk_is_full(bank, frames, tmp_path):
     with serving(bank, "--history", tmp_path) as served:
         ids = [upload(served.http, frames.good).json()["id"]]
@@ -161,6 +162,7 @@ def test_the_disk_is_full(bank, frames, tmp_path):
     assert [record.id for record in read_records(tmp_path)] == ids + [result["id"] for result in results]
 
 
+@pytest.mark.slow
 def test_kill_9_and_then_sigterm_lose_no_verdict(bank, scans, tmp_path):
     announced = []
     for last_stop, signal_number in [(None, signal.SIGKILL), ("unclean", signal.SIGTERM), ("clean", signal.SIGKILL)]:

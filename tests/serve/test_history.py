@@ -80,6 +80,7 @@ def test_names_stay_text_in_a_spreadsheet(name):
     assert [(row["source"], row["score"]) for row in rows] == [(f"'{name}", "-1.0"), ('7, "b".ply', "")]
 
 
+@pytest.mark.slow
 def test_the_cap_takes_old_scans_before_old_verdicts(tmp_path):
     recorder, rng = Recorder(tmp_path, 2, "station", Health()), np.random.default_rng(0)
     for number in range(100):

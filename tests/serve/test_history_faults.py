@@ -63,6 +63,7 @@ def test_a_named_history_is_refused_to_a_second_station(bank, tmp_path):
             pass
 
 
+@pytest.mark.slow
 def test_scans_give_way_to_verdicts_on_a_small_disk(bank, frames, tmp_path):
     mount = f'mount -t tmpfs -o size=3m small {tmp_path} && exec "$@"'
     with serving(bank, "--history", tmp_path, under=[*own_namespace("-rm"), "sh", "-c", mount, "sh"]) as served:
@@ -90,6 +91,7 @@ def test_a_deleted_history_is_a_fault_and_its_verdicts_are_put_back(bank, frames
     assert [record.id for record in read_records(folder)] == ids
 
 
+@pytest.mark.slow
 def test_a_read_only_history_is_a_fault(bank, frames, tmp_path):
     with serving(
         bank, "--history", tmp_path, under=own_namespace("--map-user=1000")

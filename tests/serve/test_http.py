@@ -163,6 +163,7 @@ def test_an_upload_that_trickles_is_ended(served, monkeypatch):
         assert until(answer).startswith(b"HTTP/1.1 408")
 
 
+@pytest.mark.slow
 def test_a_large_upload_leaves_no_memory_behind(tmp_path):
     from trt3dad import Settings, calibrate
 

@@ -66,6 +66,7 @@ def test_results_are_not_retained_and_the_will_says_offline(bank, frames):
             assert not heard("result")
 
 
+@pytest.mark.slow
 def test_the_broker_is_down(bank, frames, monkeypatch):
     port, listening = free_port(), []
     with running([bank], mqtt={"host": "127.0.0.1", "port": port}) as served:
@@ -89,7 +90,7 @@ def test_the_broker_is_down(bank, frames, monkeypatch):
             assert heard("late") == [missed]
 
 
-@pytest.mark.parametrize("past_the_keepalive", [False, True])
+@pytest.mark.parametrize("past_the_keepalive", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_what_waited_for_a_hung_broker_is_late(bank, frames, monkeypatch, past_the_keepalive):
     from trt3dad.serve.outputs import mqtt as output
 
@@ -137,6 +138,7 @@ def flaky_link(port):
         end.close()
 
 
+@pytest.mark.slow
 def test_an_old_will_does_not_leave_a_healthy_station_offline(bank, frames):
     port = free_port()
     with (
@@ -181,6 +183,7 @@ def test_measurements_and_coverage_are_published(bank, frames, stand_in):
         assert until(lambda: heard("result"))[0].items() >= stand_in.fields.items()
 
 
+@pytest.mark.slow
 def test_results_that_are_still_held_at_a_stop_are_reported(bank, frames):
     with serving(bank, "--mqtt", f"127.0.0.1:{free_port()}", "--no-history") as served:
         for _ in range(3):

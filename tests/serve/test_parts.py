@@ -75,6 +75,7 @@ def test_a_part_that_runs_into_a_judged_one_is_not_missed():
     assert follow(script) == [[500], [500, 501]]
 
 
+@pytest.mark.slow
 def test_500_parts_give_500_verdicts_each_with_its_id(line, bank, stand_in):
     truths, centres = [], []
 

@@ -82,6 +82,7 @@ def test_a_scan_too_many_withdraws_the_pass_before_it(triggered, write):
         plc.wait(INVALID)
 
 
+@pytest.mark.slow
 def test_a_late_scan_is_not_the_next_parts_and_the_part_after_starts_clean(triggered, write):
     with triggered() as (_, plc):
         assert verdict(plc, lambda: None) == NOT_JUDGED
@@ -93,12 +94,14 @@ def test_a_late_scan_is_not_the_next_parts_and_the_part_after_starts_clean(trigg
         assert verdict(plc, lambda: write("dented")) == REJECTED
 
 
+@pytest.mark.slow
 def test_after_a_scan_that_never_comes_one_part_is_in_doubt(triggered, write):
     with triggered() as (_, plc):
         scanners = [lambda: None, lambda: write("good"), lambda: write("good")]
         assert [verdict(plc, scanner) for scanner in scanners] == [NOT_JUDGED, NOT_JUDGED, PASSED]
 
 
+@pytest.mark.slow
 def test_a_scanner_that_is_always_too_slow_passes_nothing(triggered, write):
     timers = [threading.Timer(1.5 * TIMEOUT_S, write, ["good"]) for _ in range(4)]
     with triggered() as (_, plc):
@@ -107,8 +110,7 @@ def test_a_scanner_that_is_always_too_slow_passes_nothing(triggered, write):
 
 
 @pytest.mark.parametrize("buffers", [1, 8])
-def test_a_camera_that_repeats_its_frames_is_a_fault(bank, frames, buffers, monkeypatch):
-    monkeypatch.setattr("trt3dad.serve.feed.RETRY_S", 0.02)
+def test_a_camera_that_repeats_its_frames_is_a_fault(bank, frames, buffers):
     camera = FakeCamera(frames.good, buffers=buffers)
     with wired([bank], camera.source, mode="trigger") as (served, plc):
         until(lambda: served.station.feed.frames_read > buffers)

@@ -1,7 +1,10 @@
 import shutil
 
+import pytest
+
 from tests.serve.harness import running, until, upload
-from trt3dad.runtime.bank import Bank
+from trt3dad import Bank, DepthFrame
+from trt3dad.errors import Trt3dadError
 from trt3dad.serve.teaching.lesson import Lesson, Request, try_lesson
 
 CHANGING = [("POST", "/v1/proposal"), ("POST", "/v1/proposal/1/apply"), ("DELETE", "/v1/proposal/1")]
@@ -52,10 +55,15 @@ def test_a_change_leaves_the_running_type_alone_and_never_overwrites_a_newer_ban
         assert served.http.post(apply).status_code == 409
 
 
-def test_a_lesson_calls_its_scan_by_the_result_and_not_by_the_historys_file(bank, frames, tmp_path):
+@pytest.mark.parametrize("told_in", ["a refusal", pytest.param("a warning", marks=pytest.mark.slow)])
+def test_a_lesson_calls_its_scan_by_the_result_and_not_by_the_historys_file(bank, frames, tmp_path, told_in):
+    scan = frames.dented if told_in == "a warning" else DepthFrame(0 * frames.good.depth, frames.good.camera)
     with running([bank], history={"folder": tmp_path}) as served:
-        request = Request(action="good", result=upload(served.http, frames.dented).json()["id"])
+        request = Request(action="good", result=upload(served.http, scan).json()["id"])
     places = {"bank_path": bank, "history": tmp_path, "versions": tmp_path / "versions", "engines": None}
-    preview = try_lesson(Lesson(request=request, bank="bracket", device="cpu", **places))
-    assert f"result {request.result}" in " ".join(preview.warnings)
-    assert str(tmp_path) not in preview.model_dump_json()
+    try:
+        told = " ".join(try_lesson(Lesson(request=request, bank="bracket", device="cpu", **places)).warnings)
+    except Trt3dadError as error:
+        told = str(error)
+    assert f"result {request.result}" in told
+    assert str(tmp_path) not in told

@@ -10,6 +10,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = '"><img src=x onerror=alert(1)>'
 
 
+@pytest.mark.slow
 def test_the_history_is_filtered_and_paged_across_a_restart(page, bank, tell, tmp_path):
     banks, history = [bank, shutil.copy(bank, tmp_path / "other.bank")], {"folder": tmp_path}
     with running(banks, history=history) as served:
@@ -99,6 +100,7 @@ def test_trends_lead_to_their_rejects_and_to_a_report(page, bank, tell, tmp_path
     expect(page.locator("img, script, a[href]")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_refused_trigger_without_a_number_has_a_name(page, bank, tmp_path):
     with running([bank], history={"folder": tmp_path}) as served:
         assert served.http.post("/v1/trigger").is_error

@@ -37,6 +37,7 @@ def test_verdicts_pictures_and_rejects(page, bank, frames):
     expect(page.locator("#figures")).to_have_css("opacity", "0.4")
 
 
+@pytest.mark.slow
 def test_a_lost_camera_replaces_the_pass(page, bank, frames):
     camera = FakeCamera(frames.good, period_s=0.2)
     with running([bank], camera.source) as served:
@@ -73,6 +74,7 @@ def test_a_wrong_token_is_said_to_be_wrong_and_the_right_one_opens_scans_too(pag
         assert page.request.put(f"{served.url}/v1/bank", data={"bank": 1}).status == 401
 
 
+@pytest.mark.slow
 def test_every_reject_reaches_the_banner_in_order_and_no_pass_follows_a_newer_one(page, bank, tell):
     verdicts = ["pass", "reject", "pass", "pass", "reject", "reject", "pass", "reject", "pass", "pass"] * 2
     with running([bank]) as served:
@@ -90,6 +92,7 @@ def test_every_reject_reaches_the_banner_in_order_and_no_pass_follows_a_newer_on
     assert {number for number, verdict in enumerate(verdicts) if verdict == "reject"} <= set(numbers)
 
 
+@pytest.mark.slow
 def test_the_list_of_rejects_keeps_moving_keeps_focus_and_scrolls(page, bank, tell):
     with running([bank]) as served:
         page.goto(served.url)
@@ -112,6 +115,7 @@ def test_the_list_of_rejects_keeps_moving_keeps_focus_and_scrolls(page, bank, te
         expect(rows.last).to_be_in_viewport(ratio=0.9)
 
 
+@pytest.mark.slow
 def test_a_result_that_is_looked_at_stays_through_a_cut_and_is_not_taken_for_live(page, bank, tell):
     with running([bank]) as served:
         page.clock.install()
@@ -129,6 +133,7 @@ def test_a_result_that_is_looked_at_stays_through_a_cut_and_is_not_taken_for_liv
         expect(page.locator("#banner")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_an_old_invalid_result_keeps_its_whole_reason(page, bank, tell):
     reason = "a long story " * 40 + "with an end"
 
@@ -150,7 +155,7 @@ def test_an_old_invalid_result_keeps_its_whole_reason(page, bank, tell):
         page.unroute_all(behavior="ignoreErrors")
 
 
-@pytest.mark.parametrize("by", ["the page", "the PLC"])
+@pytest.mark.parametrize("by", ["the page", pytest.param("the PLC", marks=pytest.mark.slow)])
 def test_a_changeover_starts_the_figures_anew(page, bank, tell, tmp_path, by):
     port = free_port()
     modbus = pytest.importorskip("pymodbus.client").ModbusTcpClient("127.0.0.1", port=port)
@@ -173,6 +178,7 @@ def test_a_changeover_starts_the_figures_anew(page, bank, tell, tmp_path, by):
         expect(page.locator("#yield")).to_have_text("100.0%")
 
 
+@pytest.mark.slow
 def test_a_refused_changeover_says_why(page, bank, tmp_path):
     with running([bank, other := shutil.copy(bank, tmp_path / "other.bank")]) as served:
         other.write_bytes(b"damaged")
@@ -197,6 +203,7 @@ LAYOUT_FAULTS = """() => {
 }"""
 
 
+@pytest.mark.slow
 def test_every_view_fits_a_panel_and_a_phone(page, bank, tell, tmp_path):
     banks = [shutil.copy(bank, tmp_path / "a_bank_with_a_name_of_23_letters_and_more.bank")]
     sizes = {"hole_1.diameter": {"value_mm": 5.3, "nominal_mm": 5, "tolerance_mm": 0.2}}

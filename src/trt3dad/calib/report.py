@@ -6,7 +6,6 @@ from trt3dad.calib.limits import false_reject_bound
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.finding import SIGNED
 from trt3dad.runtime.measure.drawing import Drawing
-from trt3dad.runtime.measure.handover import allowances
 from trt3dad.runtime.measure.spec import PART
 from trt3dad.runtime.shape.check import limits_in_force
 from trt3dad.runtime.shape.reasons import rounded
@@ -41,8 +40,7 @@ def describe_bank(bank: Bank) -> dict[str, str]:
             "none was caught reliably" if size_mm is None else f"{rounded(size_mm)} mm" + _HOW[name]
         )
     if bank.templates:
-        row, added = (bank.drawing.template, allowances(bank.drawing)) if bank.drawing else (0, None)
-        limits = limits_in_force(bank.templates[row], bank.limits, bank.settings.shape, added)
+        limits = limits_in_force(bank.templates[0], bank.limits, bank.settings.shape)
         sizes = (f"{name[:-3]} {rounded(limits[name])}" for name in (*SIGNED, "bow_mm") if name in limits)
         lines["shape limits, mm"] = ", ".join(sizes)
     if bank.drawing:

@@ -15,17 +15,18 @@ from trt3dad.runtime.geometry.frames import apply, transform
 from trt3dad.runtime.measure.datum import Datum
 from trt3dad.runtime.measure.drawing import COLUMNS, Drawing, Limit, in_plan, is_ignored
 from trt3dad.runtime.measure.gauge import Gauge, Specimen
+from trt3dad.runtime.measure.handover import Handover
 from trt3dad.runtime.measure.spec import PART, DimensionName
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.result import CheckScore, Defect, Measurement
 from trt3dad.runtime.shape.dimensions import floor_beside
+from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.reasons import describe_defects
 
 _NO_VALUE_RATIO = 2.0  # the score of a feature that has no value to hold against its tolerance
 _FROM_ABOVE = 0.5  # the cosine within which a view shows the features
 _MOST_NAMED = 3
-_SIDES = ("length", "width")
 _FAULTS: dict[DimensionName, tuple[str, str]] = {
     "diameter": ("too small", "too large"),
     "length": ("too short", "too long"),
@@ -59,6 +60,19 @@ class _Fault(NamedTuple):
         return f"{self.name} is {abs(self.error_mm):.{digits}f} mm {self.how} (limit {self.tolerance_mm:g})"
 
 
+class Gauged(NamedTuple):
+    """One scan, held to the drawing."""
+
+    measurements: dict[str, Measurement]
+    reading_mm: Array
+    faults: list[_Fault]
+    unmeasured: list[str]
+    worst: float
+    """The largest share of a tolerance that is used and not exceeded."""
+    explained: Explained
+    T_plan_scan: Array
+
+
 def specimen_of(part: Part, alignment: Alignment) -> Specimen:
     """In the template's frame."""
     viewpoint, floor = alignment.viewpoint, floor_beside(part, alignment)
@@ -80,14 +94,16 @@ class DrawingCheck:
         self._datum = Datum(survey.features, survey.body, survey.pixel_mm) if survey.has_datum else None
         callouts = drawing.callouts.items()
         self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
-        self._sides_stated = any(name == PART and key in _SIDES and limit.stated for name, key, limit in self._limits)
+        self._handover = Handover(drawing)
+        self._stated = {f"{name}.{key}" for name, each in drawing.stated.features.items() for key in each.dimensions}
         self._needs_datum = any(key == "position" and limit.stated for _, key, limit in self._limits)
         self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
 
-    def __call__(self, part: Part, alignment: Alignment, shape: Finding) -> Finding:
+    def measure(self, part: Part, alignment: Alignment) -> Gauged | None:
+        """None for a part that shows another side."""
         specimen = specimen_of(part, alignment).moved(self._drawing.survey.T_plan_template)
         if specimen.sight is not None and specimen.sight[2] < _FROM_ABOVE:
-            return self.unseen(shape)
+            return None
         reading, callouts = self._gauge(specimen), self._drawing.callouts
         reading_mm = self._datum(reading) if self._datum else reading.values_mm
         rows, missing = reading_mm.tolist(), [*reading.missing.tolist(), False]
@@ -95,39 +111,48 @@ class DrawingCheck:
         faults = [_Fault(name) for name in callouts if missing[callouts[name].row]]
         adrift = self._needs_datum and self._datum and self._datum.lacks_an_end(reading)
         for name, key, limit in self._limits:
+            label = f"{name}.{key}"
             if adrift and key == "position" and limit.stated:
-                measurements[f"{name}.{key}"] = _measurement(math.nan, limit)
-                unmeasured.append(f"{name}.{key}")
+                measurements[label] = _measurement(math.nan, limit)
+                unmeasured.append(label)
                 continue
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
-            measurements[f"{name}.{key}"], error_mm = _measurement(value_mm, limit), value_mm - limit.nominal_mm
-            if alignment.partial and not limit.stated:  # whole scans say nothing of how well one side reads
+            measurements[label], error_mm = _measurement(value_mm, limit), round(value_mm - limit.nominal_mm, 4)
+            stated = label in self._stated
+            if alignment.partial and not stated:  # whole scans say nothing of how well one side reads
                 continue
-            if name == PART and key in _SIDES and not self._sides_stated and shape.score.ratio <= 1:
-                continue  # the shape check has held them, from the whole outline
             if math.isnan(value_mm):
                 # The shape check holds the part's size too. One scan with biased edges cannot show which features
                 # can be read in every pose.
-                optional = not limit.stated and (name == PART or self._drawing.survey.edge_bias_mm)
+                optional = not stated and (name == PART or self._drawing.survey.edge_bias_mm)
                 excused = optional or missing[callouts[name].row]
-                unmeasured += [] if excused else [f"{PART}.{key}" if name == PART else name]
-            elif (ratio := abs(round(error_mm, 4)) / limit.tolerance_mm) > 1:
-                # A dent bends the fitted surface a little, and is the better name for it.
-                if key != "flatness" or limit.stated or not (shape.defects and shape.score.ratio > ratio):
-                    faults.append(_Fault(name, key, round(error_mm, 4), limit.tolerance_mm))
+                unmeasured += [] if excused else [label if name == PART else name]
+            elif (ratio := abs(error_mm) / limit.tolerance_mm) > 1:
+                faults.append(_Fault(name, key, error_mm, limit.tolerance_mm))
             else:
                 worst = max(worst, ratio)
-        finding = _scored(replace(shape, measurements=measurements, reading_mm=reading_mm), worst)
-        if faults or shape.defects:
-            T_plan_scan = specimen.T_plan_part @ transform(shift=-part.cloud.origin_mm)
-            return self._with_faults(finding, faults, T_plan_scan) if faults else self._located(finding, T_plan_scan)
-        return _with_unmeasured(finding, unmeasured, "check for glints, dirt and shadows there, and scan it again")
+        explained = self._handover(reading.values_mm, specimen.sight, alignment.target.index.surface.closed)
+        T_plan_scan = specimen.T_plan_part @ transform(shift=-part.cloud.origin_mm)
+        return Gauged(measurements, reading_mm, faults, unmeasured, worst, explained, T_plan_scan)
+
+    def joined(self, gauged: Gauged, shape: Finding) -> Finding:
+        finding = _scored(replace(shape, measurements=gauged.measurements, reading_mm=gauged.reading_mm), gauged.worst)
+        faults = gauged.faults
+        if shape.defects and f"{PART}.flatness" not in self._stated:
+            # A dent bends the fitted surface a little, and is the better name for it.
+            faults = [fault for fault in faults if fault.key != "flatness" or fault.ratio >= shape.score.ratio]
+        if faults:
+            return self._with_faults(finding, faults, gauged.T_plan_scan)
+        if shape.defects:
+            return self._located(finding, gauged.T_plan_scan)
+        remedy = "check for glints, dirt and shadows there, and scan it again"
+        return _with_unmeasured(finding, gauged.unmeasured, remedy)
 
     def unseen(self, shape: Finding) -> Finding:
-        """For a part that shows another side. The shape check holds that, but no stated tolerance is held."""
+        """For a part that shows another side. The shape check holds that, but nothing that is stated is held."""
         measurements = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits}
-        stated = [f"{name}.{key}" for name, key, limit in self._limits if limit.stated]
+        stated = [label for label in measurements if label in self._stated]
         return _with_unmeasured(replace(shape, measurements=measurements), stated, "lay the part as in its picture")
 
     def _feature_at(self, defect: Defect, T_plan_scan: Array, names: Iterable[str]) -> str | None:

@@ -1,19 +1,25 @@
-"""What a specification takes over from the shape check: its zones, and the surroundings of each stated tolerance."""
+"""What a specification takes over from the shape check: its zones, and what its stated dimensions read in each scan."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.finding import MeasureName
 from trt3dad.runtime.geometry.frames import transform
-from trt3dad.runtime.measure.drawing import Callout, Drawing
-from trt3dad.runtime.measure.features import SIDE_DIRECTIONS
-from trt3dad.runtime.measure.spec import PART, DimensionName
+from trt3dad.runtime.measure.drawing import COLUMNS, Drawing
+from trt3dad.runtime.measure.features import SIDE_DIRECTIONS, Feature
+from trt3dad.runtime.measure.gauge import FLATNESS, HEIGHT, LENGTH, WIDTH, X, Y
+from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.template import Zone
 
-_EDGE_PIXELS = 1.5  # how far beyond its tolerance an edge's pixels reach
-_SMALL_PIXELS = 12  # the radius up to which a pin's top is too small to tell a dent from its height
+_STILL_PIXELS = 0.5  # an edge that has moved less is where the good parts had it, to the shape check
+_EDGE_PIXELS = 1.5  # how far from an edge its pixels reach
+_SIGHTED = 1.5  # times a top's change: the deformation follows a moved top's walls, and can add to it
+_ARCS = 16  # straight pieces to a circle
+_RISE = (1 / 4, 3 / 4)  # of its flatness: how far a bowed face's mean lies above its lowest place, on which it rests
+_SIZES: tuple[MeasureName, ...] = ("length_mm", "width_mm", "thickness_mm")
 
 
 def user_zones(drawing: Drawing) -> list[Zone]:
@@ -29,70 +35,99 @@ def user_zones(drawing: Drawing) -> list[Zone]:
     ]
 
 
-def stated_zones(drawing: Drawing) -> list[Zone]:
-    """Wherever an edge or a pin's top may lie within its stated tolerances."""
-    zones = [zone for name in drawing.callouts for zone in (_ends(drawing) if name == PART else _around(drawing, name))]
-    return [replace(zone, T_cube_template=zone.T_cube_template @ drawing.survey.T_plan_template) for zone in zones]
+class Handover:
+    """Excuses the deviations that a scan's stated dimensions were measured to have, since their tolerances decide.
+
+    What a tolerance would allow excuses nothing: a part that is true to its drawing is judged as if none were stated.
+    """
+
+    def __init__(self, drawing: Drawing) -> None:
+        survey = self._survey = drawing.survey
+        self._usual_mm = np.ma.masked_invalid(survey.good_mm).mean(axis=0).filled(np.nan)
+        self._stated = np.zeros(self._usual_mm.shape, bool)
+        for callout in drawing.callouts.values():
+            for key, limit in callout.limits.items():
+                self._stated[callout.row, COLUMNS[key]] |= limit.stated
+        is_round = np.array([feature.kind != "slot" for feature in survey.features] + [survey.body.is_round])
+        self._stated[is_round, LENGTH : WIDTH + 1] = self._stated[is_round, LENGTH : WIDTH + 1].any(1, keepdims=True)
+        self._pins = {row: feature for row, feature in enumerate(survey.features) if feature.kind == "pin"}
+        self._top_mm = float(np.nanmax(survey.top_view.heights_mm))
+        area_mm2 = int(np.isfinite(survey.top_view.heights_mm).sum()) * survey.top_view.cell_mm**2
+        self._pins_share = sum(math.pi / 4 * pin.width_mm**2 for pin in self._pins.values()) / area_mm2
+
+    def __call__(self, values_mm: Array, sight: Array | None, whole: bool) -> Explained:
+        """From a reading and its line of sight, in the pose's frame. `whole` is for a template of the whole surface."""
+        if not self._stated.any():
+            return Explained()
+        changes_mm = np.where(self._stated, np.nan_to_num(values_mm - self._usual_mm), 0.0)
+        tops = self._tops(changes_mm, 1.0 if sight is None else float(sight[2]))
+        return Explained([*self._edges(changes_mm)], [*tops], self._ranges_mm(changes_mm, whole))
+
+    def _ranges_mm(self, changes_mm: Array, whole: bool) -> dict[MeasureName, tuple[float, float]]:
+        length_mm, width_mm, height_mm = np.abs(changes_mm[-1, LENGTH:FLATNESS]).tolist()
+        flatness_mm = float(changes_mm[-1, FLATNESS])
+        pin_mm, bow_mm = float(np.abs(changes_mm[:-1, HEIGHT]).max(initial=0)), max(flatness_mm, 0.0)
+        # From above, the pins may be all that shows a stretch in height, which is then scaled to the whole part.
+        pins_mm = [] if whole else [pin.top_mm - pin.foot_mm for pin in self._pins.values()]
+        thickness_mm = height_mm + (pin_mm + bow_mm) * self._top_mm / min(pins_mm, default=self._top_mm)
+        sizes_mm = np.array([length_mm, width_mm, thickness_mm]) @ self._survey.T_plan_template[:3, :3] ** 2
+        # With the part's height and a pin's both stated, its face may lie wherever those two leave it.
+        face_mm = height_mm + pin_mm * (1 if self._stated[-1, HEIGHT] else self._pins_share)
+        rise_mm = (_RISE[0] * bow_mm * (not self._stated[-1, HEIGHT]) - face_mm, _RISE[1] * bow_mm + face_mm)
+        ranges_mm = {name: (-size_mm, size_mm) for name, size_mm in zip(_SIZES, sizes_mm.tolist(), strict=True)}
+        return ranges_mm | {"bow_mm": (0.0, 2 * bow_mm), "height_mm": rise_mm, "level_mm": rise_mm}
+
+    def _edges(self, changes_mm: Array) -> Iterator[Zone]:
+        """Strips from where each edge was to where it is."""
+        survey, still_mm = self._survey, _STILL_PIXELS * self._survey.pixel_mm
+        # The shape check stretches a longer part back, and so moves its features by up to as much as its ends.
+        stretch_mm = float(np.abs(changes_mm[-1, [LENGTH, WIDTH]]).max()) / 2
+        moved = np.flatnonzero(np.abs(changes_mm[:-1, :HEIGHT]).sum(axis=1) + stretch_mm > still_mm)
+        outlines = [(survey.features[row], changes_mm[row], stretch_mm) for row in moved]
+        if stretch_mm > still_mm:
+            outlines.append((self._body(), changes_mm[-1], 0.0))
+        for feature, (x_mm, y_mm, longer_mm, wider_mm, higher_mm, _), slack_mm in outlines:
+            turn, shift = np.exp(1j * feature.angle_rad), complex(x_mm, y_mm)
+            margin_mm = slack_mm + _EDGE_PIXELS * survey.pixel_mm
+            top_mm = feature.top_mm + abs(higher_mm)
+            for place, normal, half_mm in _pieces(feature):
+                out_mm = (shift / (turn * normal)).real + (wider_mm + abs(normal.real) * (longer_mm - wider_mm)) / 2
+                if abs(out_mm) + slack_mm > still_mm:
+                    middle = feature.centre + turn * (place + normal * out_mm / 2)
+                    middle_mm = np.array([middle.real, middle.imag, (top_mm + feature.foot_mm) / 2])
+                    halves_mm = np.array([abs(out_mm) / 2, half_mm + abs(shift) / 2, (top_mm - feature.foot_mm) / 2])
+                    middle_mm[2] += feature.rise_mm(np.array(middle))
+                    T_cube_plan = _to_cube(middle_mm, halves_mm + margin_mm, float(np.angle(turn * normal)))
+                    yield Zone(T_cube_plan @ survey.T_plan_template)
+
+    def _tops(self, changes_mm: Array, facing: float) -> Iterator[Zone]:
+        """Each pin's, since the shape check's stretch shares one pin's change out among them all."""
+        survey, change_mm = self._survey, float(np.abs(changes_mm[:-1, HEIGHT]).max(initial=0))
+        for row, pin in self._pins.items() if change_mm > survey.noise_mm else ():
+            low_mm, high_mm = (pin.foot_mm + pin.top_mm) / 2, max(pin.top_mm, pin.crown_mm[2])
+            width_mm = pin.width_mm + changes_mm[row, WIDTH]
+            middle_mm = np.array([pin.x_mm + changes_mm[row, X], pin.y_mm + changes_mm[row, Y], (low_mm + high_mm) / 2])
+            half_mm = np.array([width_mm, width_mm, high_mm - low_mm + 2 * change_mm]) / 2
+            T_cube_plan = _to_cube(middle_mm, half_mm + _EDGE_PIXELS * survey.pixel_mm)
+            yield Zone(T_cube_plan @ survey.T_plan_template, _SIGHTED * change_mm / facing + 3 * survey.noise_mm)
+
+    def _body(self) -> Feature:
+        """The circle or the box around the part."""
+        body = self._survey.body
+        ends_mm = ((body.sides[..., 0] + 1j * body.sides[..., 1]) / SIDE_DIRECTIONS[:, None]).real.max(axis=1)
+        (x_mm, y_mm), sizes_mm = (ends_mm[::2] - ends_mm[1::2]) / 2, ends_mm[::2] + ends_mm[1::2]
+        return Feature("slot", x_mm, y_mm, sizes_mm[0], sizes_mm[1], self._top_mm, 0.0, square_ends=not body.is_round)
 
 
-def allowances(drawing: Drawing) -> Measures:
-    """Added to the shape check's limits on size and bow, so that the stated tolerances are reached first."""
-    part = drawing.callouts.get(PART, Callout(-1, None, {}))
-    size_mm, flatness_mm = max(_stated_mm(part, "length"), _stated_mm(part, "width")), _stated_mm(part, "flatness")
-    height_mm = max((_stated_mm(each, "height") for each in drawing.callouts.values()), default=0.0)
-    return {
-        "length_mm": 2 * size_mm,
-        "width_mm": 2 * size_mm,
-        "bow_mm": 2 * flatness_mm,
-        "thickness_mm": 2 * (flatness_mm + height_mm),
-        **dict.fromkeys(("height_mm", "level_mm"), 2 * (flatness_mm + _stated_mm(part, "height"))),
-    }
-
-
-def _around(drawing: Drawing, name: str) -> list[Zone]:
-    """In the plan."""
-    feature, callout, pixel_mm = drawing.feature(name), drawing.callouts[name], drawing.survey.pixel_mm
-    if not any(limit.stated for limit in callout.limits.values()):
-        return []
-    size_mm = max(_stated_mm(callout, key) for key in ("diameter", "length", "width"))
-    band_mm = _stated_mm(callout, "position") + size_mm / 2 + _EDGE_PIXELS * pixel_mm
-    height_mm, radius_mm = _stated_mm(callout, "height"), feature.width_mm / 2
-    low_mm, high_mm = feature.foot_mm - band_mm, max(feature.top_mm, feature.crown_mm[2]) + height_mm + band_mm
-    middle_mm = np.array([feature.x_mm, feature.y_mm, (low_mm + high_mm) / 2])
-    half_mm = np.array([feature.length_mm / 2 + band_mm, radius_mm + band_mm, (high_mm - low_mm) / 2])
-    T_cube_plan = _to_cube(middle_mm, half_mm, feature.angle_rad)
-    if feature.kind == "slot":
-        return [Zone(T_cube_plan)]
-    if height_mm and radius_mm < _SMALL_PIXELS * pixel_mm:
-        return [Zone(T_cube_plan, bore=0.0)]
-    rim = Zone(T_cube_plan, bore=max(radius_mm - band_mm, 0) / half_mm[1])
-    top = Zone(
-        _to_cube(middle_mm, half_mm + np.array([band_mm, band_mm, 0])), height_mm + drawing.survey.noise_mm, bore=0.0
-    )
-    return [rim, top] if height_mm else [rim]
-
-
-def _ends(drawing: Drawing) -> list[Zone]:
-    """In the plan: a strip at each end whose distance is stated, or a ring around a round part."""
-    survey, part, zones = drawing.survey, drawing.callouts[PART], []
-    height_mm = float(np.nanmax(survey.top_view.heights_mm)) + 10 * survey.pixel_mm
-    for direction, side in zip(SIDE_DIRECTIONS, survey.body.sides, strict=False):
-        if tolerance_mm := _stated_mm(part, "length" if direction.real else "width"):
-            end_mm, band_mm = (
-                ((side[:, 0] + 1j * side[:, 1]) / direction).real.max(),
-                tolerance_mm / 2 + survey.pixel_mm,
-            )
-            if survey.body.is_round:
-                half_mm = np.array([end_mm + band_mm, end_mm + band_mm, height_mm])
-                return [Zone(_to_cube(np.zeros(3), half_mm), bore=(end_mm - band_mm) / half_mm[0])]
-            middle_mm = np.array([direction.real, direction.imag, 0]) * end_mm
-            zones.append(Zone(_to_cube(middle_mm, np.array([band_mm, 1e6, height_mm]), float(np.angle(direction)))))
-    return zones
-
-
-def _stated_mm(callout: Callout, key: DimensionName) -> float:
-    limit = callout.limits.get(key)
-    return limit.tolerance_mm if limit and limit.stated else 0.0
+def _pieces(feature: Feature) -> list[tuple[complex, complex, float]]:
+    """Its outline in its own frame, as straight pieces: the middle, outward normal and half length of each."""
+    radius_mm = feature.width_mm / 2
+    straight_mm = feature.length_mm / 2 - (0 if feature.square_ends else radius_mm)
+    sides = [(normal * radius_mm, normal, straight_mm) for normal in (1j, -1j) if straight_mm > 0]
+    if feature.square_ends:
+        return sides + [(normal * straight_mm, normal, radius_mm) for normal in (1 + 0j, -1 + 0j)]
+    normals, half_mm = np.exp(2j * np.pi * (np.arange(_ARCS) + 0.5) / _ARCS), math.pi * radius_mm / _ARCS
+    return sides + [(np.sign(normal.real) * straight_mm + normal * radius_mm, normal, half_mm) for normal in normals]
 
 
 def _to_cube(middle_mm: Array, half_mm: Array, angle_rad: float = 0.0) -> Array:

@@ -10,7 +10,7 @@ from trt3dad.runtime.devices import Device
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.measure.check import DrawingCheck
-from trt3dad.runtime.measure.handover import allowances, stated_zones, user_zones
+from trt3dad.runtime.measure.handover import user_zones
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.shape.check import ShapeCheck
@@ -25,33 +25,31 @@ class SpecifiedShape:
         self._device, self._drawn = device, bank.drawing.template
         self._up = bank.drawing.survey.T_plan_template[2, :3]
         self._zones, self._drawing = user_zones(bank.drawing), DrawingCheck(device, bank.drawing)
-        self._checks = [
-            ShapeCheck(
-                device,
-                replace(template, zones=[*stated_zones(bank.drawing), *self._zones]) if drawn else template,
-                bank.limits,
-                bank.settings.shape,
-                allowances(bank.drawing) if drawn else {},
-            )
-            for row, template in enumerate(bank.templates)
-            for drawn in [row == self._drawn]
-        ]
+        templates = list(bank.templates)
+        templates[self._drawn] = drawn = replace(templates[self._drawn], zones=self._zones)
+        self._checks = [ShapeCheck(device, template, bank.limits, bank.settings.shape) for template in templates]
+        ignored = inside_any([zone for zone in self._zones if zone.ignored], drawn.patches.centres_mm)
+        self._heeded_share = 1 - float(drawn.patches.shares @ ignored / drawn.patches.shares.sum())
         self.targets = [check.target for check in self._checks]
 
     def __call__(self, part: Part, alignment: Alignment) -> tuple[Finding, Alignment]:
         """With the pose that it was judged in, which for a symmetric part is the one that suits its zones."""
         row = self.targets.index(alignment.target)
+        check = self._checks[row]
+        with self._device.stage("measure"):
+            gauged = self._drawing.measure(part, alignment) if row == self._drawn else None
         with self._device.stage("shape"):
-            finding = self._checks[row](part, alignment)
+            finding = check(part, alignment, gauged.explained if gauged else None)
             for pose in self._turns_into_zones(part, alignment, finding) if row == self._drawn else ():
                 turned = Alignment.at(alignment.target, part, alignment.viewpoint, pose)
-                if (other := self._checks[row](part, turned)).score.ratio <= 1:
-                    finding, alignment = other, turned
+                again = self._drawing.measure(part, turned)
+                if (other := check(part, turned, again.explained if again else None)).score.ratio <= 1:
+                    finding, alignment, gauged = other, turned, again
                     break
-        with self._device.stage("measure"):
-            if row != self._drawn or finding.point_scores is None:
-                return self._drawing.unseen(finding), alignment
-            return self._drawing(part, alignment, finding), alignment
+        if row == self._drawn and finding.coverage is not None:
+            finding = replace(finding, coverage=finding.coverage * self._heeded_share)
+        posed = gauged and finding.point_scores
+        return self._drawing.joined(gauged, finding) if gauged and posed else self._drawing.unseen(finding), alignment
 
     def zones_in(self, alignment: Alignment) -> list[Zone]:
         """The specification's own zones, for points of the part."""

@@ -16,6 +16,7 @@ from trt3dad.runtime.settings import ShapeSettings
 from trt3dad.runtime.shape.defects import Fault, Finder, merged
 from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.dimensions import T_scan_template, form_measures, height_mm
+from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template, Zone
@@ -24,47 +25,40 @@ from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED, ZO
 _LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px")
 
 
-def limits_in_force(
-    template: Template, learned: Measures, settings: ShapeSettings, allowances: Measures | None
-) -> Measures:
+def limits_in_force(template: Template, learned: Measures, settings: ShapeSettings) -> Measures:
     limits = dict(learned)
     if settings.defect_depth_mm is not None and not template.surface.flex_mm:
         limits["bow_mm"] = settings.defect_depth_mm
-    return {name: limit + (allowances or {}).get(name, 0.0) for name, limit in limits.items()}
+    return limits
 
 
 class ShapeCheck:
     """For one resting pose."""
 
-    def __init__(
-        self,
-        device: Device,
-        template: Template,
-        limits: Measures,
-        settings: ShapeSettings,
-        allowances: Measures | None = None,
-    ) -> None:
+    def __init__(self, device: Device, template: Template, limits: Measures, settings: ShapeSettings) -> None:
         self.target = Target(SurfaceIndex(device, template.surface), template.initial)
         self._template, self._settings = template, settings
-        self._limits = limits_in_force(template, limits, settings, allowances)
+        self._limits = limits_in_force(template, limits, settings)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
             self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
 
-    def __call__(self, part: Part, alignment: Alignment) -> Finding:
+    def __call__(self, part: Part, alignment: Alignment, explained: Explained | None = None) -> Finding:
+        explained = explained or Explained()
         template, limits, device = self._template, self._limits, part.device
         measures: Measures = {"misfit": 1 - alignment.fit}
         if measures["misfit"] > limits["misfit"]:  # distances from a wrong pose are no dents
             score = CheckScore(score=measures["misfit"] / limits["misfit"], limit=1.0)
             return Finding(score, measures, describe_measure("misfit", measures["misfit"], 0.0))
 
-        deviations = Deviations.of(part, alignment, template.zones)
+        zones = [*template.zones, *explained.edges]
+        deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment))
         responses = deviations.respond(self._noise)
         scores = device.download(deviations.scores(responses, self._noise, limits["deviation"]))
         if alignment.viewpoint is None:
-            presence = by_patches(part, template.patches, responses, template.zones)
+            presence = by_patches(part, template.patches, responses, zones)
         else:
-            presence = by_sight(part, alignment, deviations, self.target.index.free_space, template.zones)
+            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones)
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
@@ -73,7 +67,7 @@ class ShapeCheck:
             measures["level_mm"] = float(template.level @ T_scan_template(part, alignment)[:, 3])
         if alignment.partial:  # one side shows its sizes only by an outline of points
             limits = limits | {name: limits[name] + 2 * part.spacing_mm for name in SIGNED if name in limits}
-        ratios = {name: abs(value) / limits[name] for name, value in measures.items()}
+        ratios = {name: abs(explained.beyond(name, value)) / limits[name] for name, value in measures.items()}
         if not np.isfinite([*ratios.values()]).all():
             raise ScanError("its shape could not be measured; scan it again")
 
@@ -81,7 +75,7 @@ class ShapeCheck:
         if any(ratios[name] > 1 for name in (*_LOCAL, "blind_px")):
             finder = Finder(part, alignment, deviations)
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
-            seen = [*finder.missing_and_extra(presence, limits["material_px"])]
+            seen = [*map(explained.excusing, finder.missing_and_extra(presence, limits["material_px"]))]
             seen += finder.broken_outline(presence, limits["blind_px"])
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))
@@ -101,7 +95,9 @@ class ShapeCheck:
             (name for name, ratio in counted.items() if ratio > 1),
             key=lambda name: (name not in SIGNED, -counted[name]),
         )
-        words = {name: describe_measure(name, measures[name], part.spacing_mm) for name in failed}
+        words = {
+            name: describe_measure(name, explained.beyond(name, measures[name]), part.spacing_mm) for name in failed
+        }
         flaws = [words[name] for name in failed if name not in OF_THE_SCAN] + (
             [describe_defects(defects)] if defects else []
         )

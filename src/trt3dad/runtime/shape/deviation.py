@@ -62,9 +62,12 @@ class Deviations:
     """Under 1 for a denser scan, whose sums would otherwise find the template's own errors significant."""
 
     @classmethod
-    def of(cls, part: Part, alignment: Alignment, zones: Sequence[Zone] = ()) -> "Deviations":
+    def of(
+        cls, part: Part, alignment: Alignment, zones: Sequence[Zone] = (), points: Buffer | None = None
+    ) -> "Deviations":
+        """`points` stand in for the part's own, one for one."""
         device, index, count = part.device, alignment.target.index, len(part.cloud)
-        residuals = alignment.placement.residuals(part.cloud.grid.points)
+        residuals = alignment.placement.residuals(part.cloud.grid.points if points is None else points)
         image = pixels = edge_distances = None
         if alignment.viewpoint:
             view = part.view(alignment.viewpoint)

@@ -1,9 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import trimesh
+from scipy.ndimage import binary_dilation
 
-from tests.measure.plates import PLATE, SENSOR, good_scans, judged, scan, taught
+from tests.measure.plates import PLATE, SENSOR, SETTINGS, good_scans, judged, scan, taught
 from trt3dad import Bank, DepthFrame, Settings, add_scans, calibrate, read_camera
+from trt3dad.errors import BankError
 from trt3dad.io.picture import draw_part
+from trt3dad.sim.curved import CurvedPart
+from trt3dad.sim.scanner import Scanner
 
 TRUTH_MM = {
     "part.length": 52,
@@ -65,6 +72,30 @@ def test_the_frame_stays_put_when_scans_are_added():
     assert [each.at_mm for each in more.drawing.callouts.values()] == [
         each.at_mm for each in taught().drawing.callouts.values()
     ]
+
+
+@pytest.mark.slow
+def test_a_scan_that_would_cost_the_bank_a_measurement_is_refused():
+    frame, filled = scan(yaw=0.3), scan(PLATE.without("hole_2"), yaw=0.3)
+    through = (np.abs(frame.depth.astype(int) - filled.depth) > 100) & (filled.depth > 0)
+    glinting = DepthFrame(frame.depth * ~binary_dilation(through, iterations=3), frame.camera)
+    with pytest.raises(BankError, match=r"hole_2\.diameter.* would no longer be measured"):
+        add_scans(taught(), [glinting])
+
+
+@pytest.mark.slow
+def test_a_tall_part_is_as_long_as_its_rim_whichever_wall_faces_the_sensor():
+    rim = trimesh.creation.box(bounds=[(-24, -21, 36), (24, 21, 38)])
+    boxes = trimesh.util.concatenate(rim, trimesh.creation.box(bounds=[(-22, -19, 0), (22, 19, 36)]))
+    tin = CurvedPart(np.array(boxes.vertices), np.array(boxes.faces), np.eye(4))
+    sensor = replace(SENSOR, optics=replace(SENSOR.optics, shape=(320, 320)))
+    scanner = Scanner(tin, sensor)
+    scans = [scanner.scan(tin, seed, place=(0, 0, 0.8 * seed)).scan for seed in range(12)]
+    bank = calibrate(scans[:8:2], background=[scanner.empty_belt(0)], settings=SETTINGS)
+    sizes_mm = [
+        [each.measurements[f"part.{key}"].value_mm for key in ("length", "width")] for each in judged(bank, *scans)
+    ]
+    np.testing.assert_allclose(sizes_mm, [[48, 42]] * len(scans), atol=SENSOR.pixel_mm)
 
 
 def test_the_picture_shows_each_place_where_its_map_says():

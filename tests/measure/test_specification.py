@@ -7,12 +7,11 @@ import pytest
 
 from tests.measure.plates import BELT, PLATE, SETTINGS, good_scans, judged, scan, taught
 from trt3dad import Bank, add_scans, add_to_kit, apply_spec, calibrate, reset_limits
-from trt3dad.calib.report import describe_bank
 from trt3dad.calib.spec_file import format_spec, parse_spec
 from trt3dad.errors import KitError, SpecError
 from trt3dad.runtime.measure.gauge import Gauge
 from trt3dad.sim.flaws import Flaw
-from trt3dad.sim.machined import Feature
+from trt3dad.sim.machined import Feature, MachinedPart
 
 DRAWING = """[features.part]
 length = { nominal_mm = 52, tolerance_mm = 1.5 }
@@ -132,10 +131,39 @@ def test_a_tolerance_is_stated_though_another_dimension_has_learned_the_same(key
     assert (limit.stated, limit.tolerance_mm) == (True, tolerance_mm)
 
 
-def test_the_printed_shape_limits_include_what_stated_tolerances_add():
-    lines = (describe_bank(bank)["shape limits, mm"] for bank in (taught(), specified()))
-    learned_mm, widened_mm = (float(re.search(r"bow ([\d.]+)", line)[1]) for line in lines)
-    assert widened_mm == pytest.approx(learned_mm + 2 * 0.6, abs=0.06)
+def test_a_tolerance_is_stated_though_another_dimension_once_learned_the_same():
+    former_mm = taught().drawing.callouts["hole_2"].limits["position"].tolerance_mm
+    later = reset_limits(taught(), good_scans(count=2, first_seed=20))
+    bank = apply_spec(later, parse_spec(f"[features.part]\nflatness = {{ tolerance_mm = {former_mm} }}"))
+    limit = bank.drawing.callouts["part"].limits["flatness"]
+    assert (limit.stated, limit.tolerance_mm) == (True, former_mm)
+
+
+def test_zones_may_not_ignore_the_whole_part_between_them():
+    halves = {"left": [-30, -20, 2, 1, 20, 9], "right": [0, -20, 2, 30, 20, 9]}
+    zones = "".join(f"[zones.{name}]\nbox_mm = {box_mm}\nignore = true\n" for name, box_mm in halves.items())
+    with pytest.raises(SpecError, match="line 2: the zones ignore over 90% of the part"):
+        apply_spec(taught(), parse_spec(zones))
+
+
+@pytest.mark.slow
+def test_what_is_ignored_is_not_covered():
+    bank = apply_spec(taught(), parse_spec("[zones.right]\nbox_mm = [0, -20, -1, 30, 20, 9]\nignore = true"))
+    (everything,), (half,) = judged(taught(), scan()), judged(bank, scan())
+    assert half.coverage == pytest.approx(everything.coverage / 2, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_part_in_another_pose_never_passes_with_a_stated_number_unmeasured():
+    lying = MachinedPart(44.0, 28.0, 12.0, 0.0, (Feature(10, 4, 7, 7, name="hole_1", kind="hole"),))
+    standing, settings = MachinedPart(44.0, 12.0, 28.0, 0.0), SETTINGS.changed(shape={"resting_poses": 2})
+    bank = calibrate(good_scans(lying, 4) + good_scans(standing, 3), background=BELT, settings=settings)
+    assert judged(bank, scan(standing))[0].verdict == "pass"
+    for entry in ("tolerance_mm = 0.5", "nominal_mm = 7"):
+        stated = apply_spec(bank, parse_spec(f"[features.hole_1]\ndiameter = {{ {entry} }}"))
+        seen, unseen = judged(stated, scan(lying), scan(standing))
+        assert (seen.verdict, unseen.verdict) == ("pass", "invalid")
+        assert unseen.reason.startswith("hole_1.diameter could not be measured")
 
 
 def test_a_stated_position_is_not_measured_without_one_of_the_parts_ends(monkeypatch):

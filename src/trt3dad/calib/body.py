@@ -8,7 +8,15 @@ import numpy as np
 from trt3dad.calib.plan import planar_move, row_ends
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import spread
-from trt3dad.runtime.measure.features import CALIPERS, SIDE_DIRECTIONS, Body, Feature, caliper_rows, probe_rows
+from trt3dad.runtime.measure.features import (
+    CALIPERS,
+    END_PIXELS,
+    SIDE_DIRECTIONS,
+    Body,
+    Feature,
+    caliper_rows,
+    probe_rows,
+)
 from trt3dad.runtime.measure.top_view import TopView
 
 _FACE_ROWS = 16
@@ -73,7 +81,9 @@ def _side(view: TopView, direction: complex, void_mm: float, reach_mm: float) ->
     end = outline[outwards_mm >= np.sort(outwards_mm)[-3:][0] - _END_CELLS * view.cell_mm]
     places = end[(np.linspace(0.08, 0.92, CALIPERS) * len(end)).astype(int)]  # short of rounded corners
     top_mm = np.fmax.reduce([view.at(places - direction * view.cell_mm * cells) for cells in range(3)])
-    return caliper_rows(places, top_mm, np.full(CALIPERS, void_mm), np.full(CALIPERS, direction), reach_mm)
+    # Further down, a wall may be set back under a rim, and only the views that face it would measure it there.
+    foot_mm = np.fmax(void_mm, top_mm - 2 * END_PIXELS * view.cell_mm)
+    return caliper_rows(places, top_mm, foot_mm, np.full(CALIPERS, direction), reach_mm)
 
 
 def _level_places(view: TopView, band_mm: float) -> tuple[Array, Array]:

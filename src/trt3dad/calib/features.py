@@ -60,7 +60,7 @@ def find_features(
     ]
     kept: list[Feature] = []
     for row in [*range(len(known)), *confirmed]:
-        if not any(_same(features[row], other) for other in kept):
+        if not any(is_same(features[row], other) for other in kept):
             shows_floor = features[row].kind != "pin" and min(reading.lit[row] for reading in readings) > _LIT
             kept.append(replace(features[row], shows_floor=bool(shows_floor)))
     return _in_reading_order(kept[:MOST_FEATURES])
@@ -191,7 +191,7 @@ def _key(outline: Feature, cell_mm: float) -> tuple[object, ...]:
     return outline.kind, outline.square_ends, *np.rint(sizes_mm / cell_mm)
 
 
-def _same(a: Feature, b: Feature) -> bool:
+def is_same(a: Feature, b: Feature) -> bool:
     """A counterbore and its hole, or a washer and its screw, are two: one ends where the other begins."""
     shared_mm = min(a.top_mm, b.top_mm) - max(a.foot_mm, b.foot_mm)
     return (

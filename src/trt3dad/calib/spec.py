@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from trt3dad.calib import limits
+from trt3dad.calib.features import is_same
 from trt3dad.calib.spec_file import with_lines
 from trt3dad.calib.tuning import EDGE_BIAS_SHARE
 from trt3dad.errors import SpecError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.geometry.frames import apply
-from trt3dad.runtime.measure.drawing import COLUMNS, Callout, Drawing, Limit, Survey, in_plan, is_ignored
+from trt3dad.runtime.measure.drawing import COLUMNS, Callout, Drawing, Learned, Limit, Survey, in_plan, is_ignored
 from trt3dad.runtime.measure.gauge import X, Y
 from trt3dad.runtime.measure.spec import DEVIATIONS, DIMENSIONS, PART, Dimension, DimensionName, FeatureSpec, Spec
 from trt3dad.runtime.settings import Settings
@@ -23,6 +24,7 @@ from trt3dad.runtime.shape.reasons import rounded
 _PART_ROW = -1
 _VARIATION = 5e-4  # of the part's size
 _MOST_REMEMBERED = 5000
+_MOST_IGNORED = 0.9  # of the view from above
 _UNSTEADY_PIXELS = 1.5  # an end that wanders further is the edge of the view, or no edge at all
 _HELD_SIGMAS = 6  # with fewer standard deviations to a tolerance, parts a third off its limit are misjudged by chance
 
@@ -44,12 +46,12 @@ def specify(survey: Survey, stated: Spec, settings: Settings, earlier: Drawing |
             entries[name] = entries[name].model_copy(update={"kind": survey.features[row].kind, "at_mm": at_mm})
     callouts = {name: callout for name, callout in _with_knock_on(callouts, survey).items() if callout.limits}
     learned = [
-        (None if key in entries[name].dimensions else limit.nominal_mm, limit.tolerance_mm)
+        Learned(callout.row, key, None if key in entries[name].dimensions else limit.nominal_mm, limit.tolerance_mm)
         for name, callout in callouts.items()
         for key, limit in callout.limits.items()
         if not limit.stated
     ]
-    once_learned = list(dict.fromkeys(learned + (earlier.once_learned if earlier else [])))[:_MOST_REMEMBERED]
+    once_learned = list(dict.fromkeys(learned + (_carried_over(earlier, survey) if earlier else [])))[:_MOST_REMEMBERED]
     return Drawing(survey, callouts, Spec(features=entries, zones=stated.zones), once_learned)
 
 
@@ -61,9 +63,14 @@ def only_stated(spec: Spec, drawing: Drawing) -> Spec:
     for row, name in rows.items():
         entry, changes = spec.features[name], dict[str, object]()
         for key, given in entry.dimensions.items():
-            if given.nominal_mm and (given.nominal_mm, given.tolerance_mm) in drawing.once_learned:
+            own = [
+                (each.nominal_mm, each.tolerance_mm)
+                for each in drawing.once_learned
+                if (each.row, each.key) == (row, key)
+            ]
+            if given.nominal_mm and (given.nominal_mm, given.tolerance_mm) in own:
                 changes[key] = None
-            elif given.tolerance_mm in _own_tolerances_mm(drawing, row, key):
+            elif given.tolerance_mm in [tolerance_mm for _, tolerance_mm in own]:
                 changes[key] = Dimension(nominal_mm=given.nominal_mm) if given.nominal_mm else None
         if row != _PART_ROW:
             at_mm = drawing.callouts[names[row]].at_mm if row in names else _found_at_mm(drawing.survey, row)
@@ -114,22 +121,14 @@ def doubts(drawing: Drawing, smallest_dent_mm: float | None) -> list[str]:
     ]
 
 
-def _own_tolerances_mm(drawing: Drawing, row: int, key: DimensionName) -> set[float]:
-    """What this dimension has learned, now or earlier. Earlier ones have no name, and are known by their nominal."""
-    learned = {
-        (callout.row, dimension): limit.tolerance_mm
-        for callout in drawing.callouts.values()
-        for dimension, limit in callout.limits.items()
-        if not limit.stated
+def _carried_over(earlier: Drawing, survey: Survey) -> list[Learned]:
+    """By the rows of a new survey, which may have found more features or fewer."""
+    rows = {_PART_ROW: _PART_ROW} | {
+        old_row: row
+        for (old_row, old), (row, new) in itertools.product(*map(enumerate, (earlier.survey.features, survey.features)))
+        if is_same(old, new)
     }
-    own = {learned.pop((row, key))} if (row, key) in learned else set()
-    found_mm = _found_mm(drawing.survey, row)[COLUMNS[key][0]]
-    earlier = {
-        tolerance_mm
-        for nominal_mm, tolerance_mm in drawing.once_learned
-        if (nominal_mm == 0) == (key in DEVIATIONS) and (not nominal_mm or abs(nominal_mm - found_mm) < tolerance_mm)
-    }
-    return own | (earlier - set(learned.values()))
+    return [replace(each, row=rows[each.row]) for each in earlier.once_learned if each.row in rows]
 
 
 def _names(survey: Survey, stated: Spec) -> dict[int, str]:
@@ -276,13 +275,13 @@ def _check_zones(survey: Survey, spec: Spec) -> None:
                 "give box_mm in the part's frame, which the picture shows",
                 ("zones", name, "box_mm"),
             )
-        core_mm = low_mm + 2 * survey.pixel_mm, high_mm - 2 * survey.pixel_mm
-        if zone.ignore and (zone.box_mm[:3] <= core_mm[0]).all() and (zone.box_mm[3:] >= core_mm[1]).all():
-            raise SpecError(
-                f"the zone {name} ignores the whole part; shrink its box_mm to what varies, or give it a "
-                "defect_depth_mm in place of ignore",
-                ("zones", name, "box_mm"),
-            )
+    if is_ignored(survey, spec.zones, plan_mm[: len(places)]).mean() > _MOST_IGNORED:
+        name = max(spec.zones, key=lambda name: is_ignored(survey, {name: spec.zones[name]}, plan_mm).sum())
+        raise SpecError(
+            f"the zones ignore over {_MOST_IGNORED:.0%} of the part as its picture shows it; shrink the box_mm of "
+            f"{name} to what varies, or give it a defect_depth_mm in place of ignore",
+            ("zones", name, "box_mm"),
+        )
 
 
 def _errors_mm(survey: Survey, callout: Callout, key: DimensionName, nominal_mm: float) -> Array:

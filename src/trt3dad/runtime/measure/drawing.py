@@ -70,13 +70,22 @@ class Callout:
 
 
 @dataclass(frozen=True)
+class Learned:
+    row: int
+    key: DimensionName
+    nominal_mm: float | None
+    """None if it was stated."""
+    tolerance_mm: float
+
+
+@dataclass(frozen=True)
 class Drawing:
     survey: Survey
     callouts: dict[str, Callout]
     stated: Spec
     """Every name and place, but only the numbers that were not learned."""
-    once_learned: list[tuple[float | None, float]]
-    """Each learned nominal and tolerance so far, by which they are known in a file that was printed long ago."""
+    once_learned: list[Learned]
+    """Newest first. By these, learned numbers are known in a file that was printed long ago."""
 
     @property
     def template(self) -> int:

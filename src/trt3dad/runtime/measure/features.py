@@ -16,6 +16,8 @@ FeatureKind: TypeAlias = Literal["hole", "slot", "pin"]
 CALIPERS = kernel_constant("CALIPERS")
 SURROUND_PIXELS = (3.0, 7.0)
 """The band around a feature that gives the height of its face. Nearer to an edge, sensors bend the surface."""
+END_PIXELS = 6
+"""How far above or below its outermost edge an end of the part is measured."""
 SIDE_DIRECTIONS = np.array([1, -1, 1j, -1j])
 _LEAST_REACH_PIXELS = 6
 

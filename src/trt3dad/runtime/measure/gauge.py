@@ -9,7 +9,7 @@ import numpy as np
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Device, kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.grid import Grid
-from trt3dad.runtime.measure.features import CALIPERS, SIDE_DIRECTIONS, Body, Feature
+from trt3dad.runtime.measure.features import CALIPERS, END_PIXELS, SIDE_DIRECTIONS, Body, Feature
 from trt3dad.runtime.view import RangeImage
 
 X, Y, LENGTH, WIDTH, HEIGHT, FLATNESS = range(6)
@@ -107,6 +107,8 @@ class Gauge:
         missing = ~found & np.where(self._is_pin, tops_mm < self._cuts_mm, tops_mm > self._cuts_mm)
 
         side_edges = (edges[count:, :, 0] + 1j * edges[count:, :, 1]).astype(complex)
+        hidden = edges[count:, :, 2] > self._body.sides[..., 2] + END_PIXELS * self._pixel_mm  # by something taller
+        side_edges[hidden] = np.nan
         if len(side_edges):
             ends_mm = (side_edges / SIDE_DIRECTIONS[:, None]).real + self._body.sags_mm
             ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)

@@ -12,6 +12,7 @@ import pytest
 PAGE = (Path(__file__).parents[1] / "docs/commissioning.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_from_a_drawing_to_a_running_station(engines, tmp_path):
     pytest.importorskip("manifold3d")
     environment, said = {**os.environ, "TRT3DAD_ENGINES": str(engines), "XDG_DATA_HOME": str(tmp_path)}, {}

@@ -31,6 +31,7 @@ def assert_as_drawn(bank):
     assert (features["hole_1"].diameter.nominal_mm, features["part"].length.nominal_mm) == (6, 52)
 
 
+@pytest.mark.slow
 def test_beside_scans_it_gives_the_frame_and_nominals_and_changes_no_limit(write):
     bank = calibrate(good_scans(), background=BELT, settings=SETTINGS, cad=write(mm_per_unit=25.4), cad_unit="inch")
     assert_as_drawn(bank)
@@ -38,6 +39,7 @@ def test_beside_scans_it_gives_the_frame_and_nominals_and_changes_no_limit(write
     assert judged(bank, scan())[0].verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_mesh_and_an_empty_belt_teach_a_depth_camera_until_a_scan_is_added(write):
     bank = calibrate([], background=BELT, settings=SETTINGS, cad=write(), cad_unit="mm")
     results = judged(
@@ -47,6 +49,18 @@ def test_a_mesh_and_an_empty_belt_teach_a_depth_camera_until_a_scan_is_added(wri
     more = add_scans(bank, good_scans(count=1))
     assert (len(more.references), more.checks) == (2, SETTINGS.checks)
     assert_as_drawn(more)
+
+
+@pytest.mark.slow
+def test_a_mesh_alone_holds_the_parts_size(tmp_path):
+    def cloud(length_mm, seed):
+        points_mm, _ = trimesh.sample.sample_surface(trimesh.creation.box((length_mm, 50, 30)), 20_000, seed=seed)
+        return np.random.default_rng(seed).normal(points_mm, 0.04)
+
+    trimesh.creation.box((80, 50, 30)).export(tmp_path / "block.stl")
+    bank = calibrate([], cad=tmp_path / "block.stl", settings=SETTINGS.changed(unit="mm"))
+    good, long = judged(bank, cloud(80.1, 1), cloud(80.8, 2))
+    assert (good.reason, long.reason[-8:]) == ("", "too long")
 
 
 def test_a_wrong_unit_is_named(write):

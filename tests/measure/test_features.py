@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import trimesh
-from scipy.ndimage import binary_dilation
 
 from tests.measure.plates import PLATE, SENSOR, SETTINGS, good_scans, judged, scan, taught
 from trt3dad import Bank, DepthFrame, Settings, add_scans, calibrate, read_camera
@@ -61,6 +60,7 @@ def test_a_pin_that_the_sensor_did_not_see_neither_passes_nor_is_called_missing(
     assert result.measurements["pin_1.height"].value_mm is None
 
 
+@pytest.mark.slow
 def test_the_frame_stays_put_when_scans_are_added():
     more = add_scans(taught(), good_scans(count=2, first_seed=7))
     before, after = (judged(bank, scan())[0] for bank in (taught(), more))
@@ -77,10 +77,10 @@ def test_the_frame_stays_put_when_scans_are_added():
 @pytest.mark.slow
 def test_a_scan_that_would_cost_the_bank_a_measurement_is_refused():
     frame, filled = scan(yaw=0.3), scan(PLATE.without("hole_2"), yaw=0.3)
-    through = (np.abs(frame.depth.astype(int) - filled.depth) > 100) & (filled.depth > 0)
-    glinting = DepthFrame(frame.depth * ~binary_dilation(through, iterations=3), frame.camera)
-    with pytest.raises(BankError, match=r"hole_2\.diameter.* would no longer be measured"):
-        add_scans(taught(), [glinting])
+    _, columns = np.nonzero((np.abs(frame.depth.astype(int) - filled.depth) > 100) & (filled.depth * frame.depth > 0))
+    in_view = np.arange(frame.depth.shape[1]) < np.median(columns) + 45  # short of the pin
+    with pytest.raises(BankError, match=r"pin_1\.height.* would no longer be measured"):
+        add_scans(taught(), [DepthFrame(frame.depth * in_view, frame.camera)])
 
 
 @pytest.mark.slow
@@ -109,6 +109,7 @@ def test_the_picture_shows_each_place_where_its_map_says():
     assert (*box_mm[:2], *box_mm[3:5]) == (5, -12, 20, -2)
 
 
+@pytest.mark.slow
 def test_the_holes_and_studs_of_a_real_profiler_scan(data):
     camera = read_camera(data / "profiler/blocks.camera.json")
     drawing = calibrate([data / "profiler/blocks.png"], camera=camera, settings=Settings(checks=("shape",))).drawing

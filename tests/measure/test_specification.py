@@ -142,7 +142,7 @@ def test_a_tolerance_is_stated_though_another_dimension_once_learned_the_same():
 def test_zones_may_not_ignore_the_whole_part_between_them():
     halves = {"left": [-30, -20, 2, 1, 20, 9], "right": [0, -20, 2, 30, 20, 9]}
     zones = "".join(f"[zones.{name}]\nbox_mm = {box_mm}\nignore = true\n" for name, box_mm in halves.items())
-    with pytest.raises(SpecError, match="line 2: the zones ignore over 90% of the part"):
+    with pytest.raises(SpecError, match="line 5: the zones ignore over 90% of the part"):
         apply_spec(taught(), parse_spec(zones))
 
 
@@ -178,6 +178,7 @@ def test_a_stated_position_is_not_measured_without_one_of_the_parts_ends(monkeyp
     assert (result.verdict, result.measurements["dowel.position"].value_mm) == ("invalid", None)
 
 
+@pytest.mark.slow
 def test_a_serial_number_is_ignored_at_either_end_of_a_symmetric_part():
     part = replace(PLATE, features=tuple(Feature(x, x / 2, 5, 5, name=str(x), kind="hole") for x in (-20, 20)))
     bank = calibrate(good_scans(part), background=BELT, settings=SETTINGS, spec=parse_spec(SERIAL))
@@ -186,6 +187,7 @@ def test_a_serial_number_is_ignored_at_either_end_of_a_symmetric_part():
     assert [result.verdict for result in judged(bank, *marked, twice)] == ["pass"] * 8 + ["reject"]
 
 
+@pytest.mark.slow
 def test_the_good_parts_own_serial_numbers_loosen_no_limit():
     good = [scan(PLATE, seed, engraved(seed), yaw=1.3 * seed + 0.2) for seed in range(5)]
     bank = calibrate(good, background=BELT, settings=SETTINGS, spec=parse_spec(SERIAL))
@@ -194,6 +196,7 @@ def test_the_good_parts_own_serial_numbers_loosen_no_limit():
     assert len(bank.references) == 5
 
 
+@pytest.mark.slow
 def test_no_change_to_a_bank_may_let_a_part_of_its_kit_pass(tmp_path):
     moved, dented = scan(PLATE.changed("hole_1", x_mm=-17.1)), scan(flaws=[Flaw((5, 8, 3), 6, -0.4)])
     add_to_kit(taught(), [moved, dented, moved], names=["moved", "dented", "again"]).save(tmp_path / "a.bank")

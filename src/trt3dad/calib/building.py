@@ -61,7 +61,9 @@ def build_bank(
             "one part show the sensor's noise but not how parts differ, so scan different parts"
         )
     report = Report(distinct_parts=1 if simulated else len(study.references) - len(repeats), warnings=warnings)
-    limits = set_limits(by_name(study.measures), report.distinct_parts, preparer.sensor, settings, study.identity)
+    limits = set_limits(
+        by_name(study.measures), report.distinct_parts, preparer.sensor, settings, study.identity, simulated
+    )
     drawing = None
     if study.shapes:
         find_smallest_flaws(preparer, study.shapes[0], limits, report)

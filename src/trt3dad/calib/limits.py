@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trt3dad.calib.tuning import RESOLUTIONS, SIGMAS
-from trt3dad.runtime.finding import OF_THE_SCAN, MeasureName, Measures
+from trt3dad.runtime.finding import OF_THE_SCAN, SIGNED, MeasureName, Measures
 from trt3dad.runtime.identity.check import IdentityReference
 from trt3dad.runtime.identity.limit import identity_limit
 from trt3dad.runtime.sensor import SensorModel
@@ -30,7 +30,9 @@ def set_limits(
     sensor: SensorModel,
     settings: Settings,
     identity: IdentityReference | None = None,
+    simulated: bool = False,
 ) -> Measures:
+    """Stand-ins for a CAD file count as one part, but each is made to a size of its own."""
     limits: Measures = {}
     for name, values in good.items():
         if name == "identity":
@@ -47,7 +49,8 @@ def set_limits(
             own.of_pixel * sensor.single_view * sensor.spacing_mm,
         )
         sensitivity = 1.0 if name in (*OF_THE_SCAN, "misfit") else settings.sensitivity
-        limits[name] = min(limit(values, resolution, parts, sensitivity), _MOST_SHARE.get(name, math.inf))
+        count = len(values) if simulated and name in (*SIGNED, "bow_mm") else parts
+        limits[name] = min(limit(values, resolution, count, sensitivity), _MOST_SHARE.get(name, math.inf))
     return limits
 
 

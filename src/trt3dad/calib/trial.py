@@ -55,7 +55,8 @@ def run_trial(bank: Bank, hardware: Hardware, inputs: Inputs, rows: Iterable[int
                         good[name].append(value)
     if repeats:
         report.warnings.append(f"{repeats} scans of the trial repeat others, and were counted once")
-    limits = set_limits(good, report.distinct_parts, bank.sensor, bank.settings, bank.identity)
+    simulated = all(reference.is_cad for reference in bank.references)
+    limits = set_limits(good, report.distinct_parts, bank.sensor, bank.settings, bank.identity, simulated)
     if report.smallest_dent_mm is not None and bank.settings.shape.defect_depth_mm is None:
         report.smallest_dent_mm *= limits["deviation"] / bank.limits["deviation"]
     if drawing := bank.drawing:

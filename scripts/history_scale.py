@@ -2,8 +2,9 @@
 
     python scripts/history_scale.py [--verdicts 1000000] [--folder FOLDER]
 
-The history is made up: three parts a second up to now, 5% of them rejects, each with 20 measurements. A million take
-about 3 GB, which --folder keeps for another run. Exits with 1 if a query takes a second, or browsing costs a tenth.
+The history is made up: three parts a second up to now, 5% of them rejects, each with 20 measurements. It is
+one stretch of 5,000 parts, repeated. A million take about 4 GB, which --folder keeps for another run. Exits with 1 if
+a query takes a second, or browsing costs a tenth.
 """
 
 import argparse
@@ -27,23 +28,25 @@ from trt3dad import calibrate
 from trt3dad.runtime.result import CheckScore, Defect, Measurement, Pose
 from trt3dad.serve.history import schema
 from trt3dad.serve.records import Record
+from trt3dad.serve.tally import RATE_WINDOW_S
 from trt3dad.sim.line import Line
 
 PARTS_PER_S = 3
+STRETCH = 5000
 DIMENSIONS = [f"hole_{n}.{what}" for n in range(1, 11) for what in ("diameter", "position")]
 CLICK_S = 0.5
 """The pause between one answer and the next request. It is far shorter than a person's."""
 
 
-def made_up(count: int) -> Iterator[Record]:
-    rng, start = np.random.default_rng(0), datetime.now(timezone.utc) - timedelta(seconds=count / PARTS_PER_S)
+def made_up(count: int, start: datetime) -> Iterator[Record]:
+    rng = np.random.default_rng(0)
     pose = Pose(T_template_scan=np.eye(4).tolist(), template=0, fit=1.0, rms_mm=0.1)
     nominals_mm, spreads_mm = np.resize([6.5, 0.0], len(DIMENSIONS)), rng.uniform(0.02, 0.06, len(DIMENSIONS))
     for number in range(count):
         moment = start + timedelta(seconds=number / PARTS_PER_S)
-        values_mm = np.abs(rng.normal(nominals_mm + 0.02 * np.sin(number / 9000), spreads_mm))
+        values_mm = np.abs(rng.normal(nominals_mm + 0.02 * np.sin(2 * np.pi * number / count), spreads_mm))
         depth_mm, kind = rng.uniform(0.5, 2), rng.choice(["dent", "bump"], p=[0.8, 0.2])
-        bad = rng.random() < 0.05 + 0.03 * np.sin(number / 15000)
+        bad = rng.random() < 0.05
         defect = Defect(kind=kind, center_mm=rng.normal(0, (15, 8, 1)).tolist(), depth_mm=depth_mm, area_mm2=70)
         yield Record(
             id=int(moment.timestamp() * 1000),
@@ -65,6 +68,32 @@ def made_up(count: int) -> Iterator[Record]:
         )
 
 
+def fill(database: sqlite3.Connection, count: int) -> None:
+    """The station's own code stores the first stretch, and SQL copies it to each later time."""
+    stretch = min(count, STRETCH)
+    for record in made_up(stretch, datetime.now(timezone.utc) - timedelta(seconds=count / PARTS_PER_S)):
+        schema.insert(database, record, record.model_dump_json())
+    later = """json_set(record, '$.id', id + :ms, '$.part', row + :rows,
+        '$.time', strftime('%Y-%m-%dT%H:%M:%fZ', time_s + :s, 'unixepoch'))"""
+    copies = {
+        "verdicts": f"id + :ms, time_s + :s, verdict, {later}",
+        "facts": "time_s + :s, verdict, bank, part + :rows, cause, reason",
+        "defects": "bank_id, template, kind, x_mm, y_mm, z_mm",
+    }
+    layouts, blobs = zip(*database.execute("SELECT layout, sample FROM measured ORDER BY row"), strict=True)
+    samples = np.frombuffer(bytearray().join(blobs), schema.sample_dtype(len(DIMENSIONS)))
+    for rows in range(stretch, count, stretch):
+        last, shift_s = min(stretch, count - rows), rows / PARTS_PER_S
+        shift = {"rows": rows, "s": shift_s, "ms": round(1000 * shift_s), "last": last}
+        for table, columns in copies.items():
+            database.execute(
+                f"INSERT INTO {table} SELECT row + :rows, {columns} FROM {table} WHERE row <= :last", shift
+            )
+        samples["time_s"] += stretch / PARTS_PER_S
+        measured = zip(range(rows + 1, rows + last + 1), layouts, map(np.void.tobytes, samples), strict=False)
+        database.executemany("INSERT INTO measured VALUES (?, ?, ?)", measured)
+
+
 def prepare(folder: Path, count: int) -> None:
     line, path = Line(seed=1), folder / schema.FILE_NAME
     calibrate(line.references(), background=line.empty_frames()).save(folder / "bracket.bank")
@@ -73,8 +102,10 @@ def prepare(folder: Path, count: int) -> None:
         with closing(sqlite3.connect(path)) as database:
             schema.upgrade(database, path)
             with database:
-                for record in made_up(count):
-                    schema.insert(database, record, record.model_dump_json())
+                fill(database, count)
+    with closing(sqlite3.connect(path)) as database:
+        (held,) = database.execute("SELECT count(*) FROM facts").fetchone()
+    print(f"the history holds {held:,} verdicts in {path.stat().st_size / 1e9:.1f} GB", flush=True)
 
 
 @contextmanager
@@ -124,7 +155,7 @@ def rate(http: httpx.Client, duration_s: float) -> float:
 
 def browsing_cost(http: httpx.Client, duration_s: float) -> float:
     """Rounds with and without browsing take turns, so that a change in the machine's speed falls on both."""
-    rate(http, duration_s)
+    rate(http, RATE_WINDOW_S)  # until the station knows that it is busy
     alone, browsed = [], []
     for _ in range(3):
         alone.append(rate(http, duration_s))
@@ -141,7 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--verdicts", type=int, default=1_000_000)
     parser.add_argument("--folder", type=Path)
-    parser.add_argument("--seconds", type=float, default=20, help="of each of the seven rounds on the running line")
+    parser.add_argument("--seconds", type=float, default=15, help="of each of the six rounds on the running line")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.folder or Path(scratch)

@@ -1,5 +1,6 @@
 """A machined plate in depth frames: its features, its size, and the places where the sensor has no data."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from trt3dad.runtime.measure import specified
 from trt3dad.runtime.shape.template import Zone
 from trt3dad.sim.catalogue import draw_part
 from trt3dad.sim.flaws import Flaw
+from trt3dad.sim.machined import Feature
 from trt3dad.sim.scanner import Scanner
 from trt3dad.sim.sensors import SENSORS
 
@@ -44,8 +46,8 @@ def open_place_mm():
     return np.append(places[np.min(gaps, axis=0).argmax()], PART.thickness_mm)
 
 
-def blanked(shot, radius_mm):
-    centre_mm = (shot.T_scan_part @ [*open_place_mm(), 1])[:3]
+def blanked(shot, radius_mm, place_mm=None):
+    centre_mm = (shot.T_scan_part @ [*(open_place_mm() if place_mm is None else place_mm), 1])[:3]
     inside = np.linalg.norm(shot.scan.points_mm() - centre_mm, axis=1) < radius_mm
     return DepthFrame(np.where(inside.reshape(shot.scan.depth.shape), 0, shot.scan.depth), shot.scan.camera)
 
@@ -101,6 +103,26 @@ def test_no_data_is_no_flaw():
     assert (patch.verdict, patch.defects) == ("invalid", [])
     assert "no data on" in patch.reason
     assert 1 - patch.coverage == pytest.approx(np.pi * 16 / (PART.length_mm * PART.width_mm), rel=0.4)
+
+
+def test_a_glint_of_just_a_missing_holes_size_does_not_stand_for_it():
+    """The hole is too small to be a named feature, and the good views saw the belt through it."""
+    x_mm, y_mm, _ = open_place_mm()
+    hole = Feature(x_mm, y_mm, 7 * PIXEL_MM, 7 * PIXEL_MM, name="small", kind="hole")
+    sheet = replace(PART, thickness_mm=2.0)
+    scanner = Scanner(sheet.adding(hole), SENSORS["fine"])
+    with Detector(teach([scanner.sample(seed).scan for seed in range(6)]), device="cpu") as taught:
+        assert taught.inspect(scanner.sample(10).scan).verdict == "pass"
+        result = taught.inspect(blanked(scanner.scan(sheet, 11), 3.5 * PIXEL_MM, (x_mm, y_mm, 2.0)))
+    assert (result.verdict, "no data on" in result.reason) == ("invalid", True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_notch_that_slid_along_its_edge_by_three_pixels_is_found(seed):
+    shot = SCANNER.sample(210 + seed, "moved_notch")
+    result = detector().inspect(shot.scan)
+    assert result.verdict == "reject"
+    assert np.linalg.norm(result.defects[0].center_mm - shot.center_mm) < shot.feature.length_mm
 
 
 def test_surface_under_a_mask_is_not_missing():

@@ -26,6 +26,7 @@ from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.registration.tuning import SIGMAS, UNCONTRADICTED
 from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.dimensions import T_scan_template, common_level, form_measures, height_mm
+from trt3dad.runtime.shape.outline import Outline
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.template import NoiseModel, Template, Zone
 
@@ -46,6 +47,15 @@ class TaughtShape:
     """Made without the first layer, so that flaws put into that scan are a fair test."""
     sigmas_mm: Array
     """The noise at each of that scan's judged points."""
+
+
+class _Fold(NamedTuple):
+    """What is made without some scans."""
+
+    target: Target
+    airs: list[FreeSpace]
+    """For each window."""
+    outline: Outline | None
 
 
 class _Trial(NamedTuple):
@@ -83,22 +93,21 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
     )
 
-    def fit(others: list[Layer]) -> tuple[Target, list[FreeSpace]]:
+    def fit(others: list[Layer]) -> _Fold:
         surface = tiled(device, build_surface(device, others, sensor, group.variation).surface, patches)
-        return Target(SurfaceIndex(device, surface), target.initial), [
-            FreeSpace(device, surface.depth_maps, sight) for sight in sights
-        ]
+        index, airs = SurfaceIndex(device, surface), [FreeSpace(device, surface.depth_maps, sight) for sight in sights]
+        return _Fold(Target(index, target.initial), airs, Outline.of(index))
 
-    def measure(model: tuple[Target, list[FreeSpace]], layer: Layer) -> _Trial:
+    def measure(fold: _Fold, layer: Layer) -> _Trial:
         part = preparer.part(biased.rescanned(layer.reference) if biased else layer.reference)
-        alignment = align(part, [model[0]])
+        alignment = align(part, [fold.target])
         if alignment.fit < UNCONTRADICTED:  # without this scan, the template may lack most of what it shows
-            alignment = max(alignment, layer.realign(model[0], part), key=lambda each: each.fit)
+            alignment = max(alignment, layer.realign(fold.target, part), key=lambda each: each.fit)
         deviations = Deviations.of(part, alignment, zones)
         if alignment.viewpoint is None:
             presences = [by_patches(part, patches, deviations.respond(blank), zones)] * len(sights)
         else:
-            presences = [by_sight(part, alignment, deviations, air, zones) for air in model[1]]
+            presences = [by_sight(part, alignment, deviations, air, zones, fold.outline) for air in fold.airs]
         return _Trial(
             alignment,
             deviations,

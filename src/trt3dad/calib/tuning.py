@@ -23,6 +23,7 @@ RESOLUTIONS = {
     "surface beside shape": Resolution(absolute=0.1, of_mean=0.2),
     "deviation": Resolution(absolute=1e-3, of_mean=0.08),  # the largest of many responses varies that little
     "material_px": Resolution(absolute=1.5),
+    "outline_mm": Resolution(of_pixel=0.13, of_edge_bias=EDGE_BIAS_SHARE),
     "blind_px": Resolution(absolute=1.5, of_mean=0.7),  # sizes of gaps have a long tail
     "length_mm": _OUTLINE,
     "width_mm": _OUTLINE,

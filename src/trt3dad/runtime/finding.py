@@ -13,6 +13,7 @@ MeasureName: TypeAlias = Literal[
     "surface",
     "deviation",  # the largest filter response, over a good scan's usual largest
     "material_px",  # the largest region that is missing or extra
+    "outline_mm",  # the largest rms offset of a stretch of edge
     "length_mm",
     "width_mm",
     "thickness_mm",

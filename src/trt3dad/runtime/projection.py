@@ -64,6 +64,11 @@ class Projection:
         seen[:2] /= np.maximum(seen[3], 1e-3)
         return np.asarray(seen[:3].T)
 
+    def pixels_of(self, points_mm: Array) -> Array:
+        """Flat numbers. A point outside the image gets the nearest pixel."""
+        columns, rows = self.project(points_mm).T[:2].astype(int)
+        return np.asarray(np.ravel_multi_index((rows, columns), self.shape, mode="clip"))
+
     def unproject(self, pixels: Array, heights_mm: Array) -> Array:
         """The points at these heights on the rays through the middles of these flat pixel numbers."""
         rows, columns = np.divmod(pixels, self.shape[1])

@@ -100,6 +100,7 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "trace_edges": lambda a: (int(CpuDevice.view(a.slots)[-1]), 200, 3 * _POINT),
     "measure_clearances": lambda a: (a.count, (_TRANSFORM + 16) * a.maps.count, _POINT + _WORD * (a.maps.count + 2)),
     "sight_surfels": lambda a: (a.count, 2 * _POLYNOMIAL + _TRANSFORM + 50, 2 * _POINT + 6 * _WORD),
+    "follow_outline": lambda a: (a.count, 2 * _POLYNOMIAL + 16 * (_TRANSFORM + 20), 2 * _POINT + 10 * _WORD),
     # The deviation map
     "measure_edge_distances": lambda a: (a.count, 2 * 13, 2 * _WORD),
     "bin_points": lambda a: (a.count, 40, 3 * _POINT + 7 * _WORD),

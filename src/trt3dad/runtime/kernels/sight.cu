@@ -85,3 +85,36 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
     store(clearances + i.first, clearance, i.live);
   });
 }
+
+constexpr int OUTLINE_REACH = 4;  // pixels
+
+// How far beyond each of the template's edge points the scan's face goes on, in half-pixel steps along the edge's outward
+// direction: negative if it ends sooner, and NaN where something higher is in the way or the face gave no data.
+// An edge's `w` is the drop at which its face ends. `lit` is the share of the pixels beyond it that show something lower.
+// A rigid part's deformation only says where to look: across the view, it would fit a moved feature away.
+ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards, Placement placement, int rigid, View view,
+                           const float* heights, float* offsets_mm, float* lit) {
+  for_each_lane(count, [=](Lanes i) {
+    Points given = gather(edges, i.index);
+    Vecs outward = xyz(gather(outwards, i.index)), shift = shift_at(placement, xyz(given) - shift_at(placement, xyz(given)));
+    Floats offset_mm = rigid ? -dot(shift, outward) : floats(0.f), lower = floats(0.f);
+    Mask hidden = !i.live, measured = hidden;
+    for (int side = -1; side <= 1; side += 2) {
+      float pace_mm = side * view.pixel_mm / 2;
+      Mask going = i.live;
+      for (int step = 0; step < 2 * OUTLINE_REACH; ++step) {
+        Pixel<Floats> at = projected(view.rows, xyz(given) - shift + outward * ((step + .5f) * pace_mm));
+        Ints pixel = pixel_index(view, at);
+        Floats height = gather(heights, greater(pixel, ints(0))), above_mm = height - at.height_mm;
+        Mask on_face = above_mm > -given.w;
+        hidden |= going & ((pixel < 0) | (above_mm > 3 * given.w));
+        going &= side > 0 ? on_face : !on_face;
+        offset_mm += going ? floats(pace_mm) : floats(0.f);
+        if (side > 0) lower += (height > 0.f) & !on_face ? floats(.5f / OUTLINE_REACH) : floats(0.f);
+        else measured |= height > 0.f;
+      }
+    }
+    store(offsets_mm + i.first, measured & !hidden ? offset_mm : floats(NAN), i.live);
+    store(lit + i.first, lower, i.live);
+  });
+}

@@ -17,12 +17,13 @@ from trt3dad.runtime.shape.defects import Fault, Finder, merged
 from trt3dad.runtime.shape.deviation import Deviations, Noise
 from trt3dad.runtime.shape.dimensions import T_scan_template, form_measures, height_mm
 from trt3dad.runtime.shape.explained import Explained
+from trt3dad.runtime.shape.outline import Outline
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.reasons import describe_defects, describe_measure
 from trt3dad.runtime.shape.template import Template, Zone
 from trt3dad.runtime.shape.tuning import MOST_DEFECTS, MOST_FAULTS, UNJUDGED, ZONE_SHARE
 
-_LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px")
+_LOCAL: tuple[MeasureName, ...] = ("deviation", "material_px", "outline_mm")
 
 
 def limits_in_force(template: Template, learned: Measures, settings: ShapeSettings) -> Measures:
@@ -40,6 +41,7 @@ class ShapeCheck:
         self._template, self._settings = template, settings
         self._limits = limits_in_force(template, limits, settings)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
+        self._outline = Outline.of(self.target.index)
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
             self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
 
@@ -58,7 +60,7 @@ class ShapeCheck:
         if alignment.viewpoint is None:
             presence = by_patches(part, template.patches, responses, zones)
         else:
-            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones)
+            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones, self._outline)
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
@@ -79,6 +81,9 @@ class ShapeCheck:
             seen += finder.broken_outline(presence, limits["blind_px"])
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))
+            if presence.edges and ratios["blind_px"] <= 1:  # the border of a blind patch is no edge of the part
+                moved = map(self._as_stated, finder.moved_edges(presence.edges, limits["outline_mm"]))
+                faults += [fault for fault in moved if not any(map(fault.meets, faults))]
             faults = sorted(
                 faults + [fault for fault in seen + by_depth if fault.score <= 1], key=lambda fault: -fault.score
             )

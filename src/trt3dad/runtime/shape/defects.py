@@ -13,11 +13,13 @@ from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.result import Defect
 from trt3dad.runtime.shape.components import label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses
+from trt3dad.runtime.shape.outline import EdgeOffsets
 from trt3dad.runtime.shape.presence import Presence, Regions, in_scan_frame
 from trt3dad.runtime.shape.template import Patches
 from trt3dad.runtime.shape.tuning import CLIP, DISPLACED, FLAT_TOPPED, MOST_DEFECTS, MOST_FAULTS, REGION_EDGE
 
 _SECTORS = 8
+_MOVED = "hole or pin moved"
 _NAMES = {  # by how much of the region the scan's own edges surround: none, some, or all
     "missing": ("pin missing", "material missing at an edge", "extra hole"),
     "extra": ("hole missing", "extra material at an edge", "extra pin"),
@@ -105,6 +107,22 @@ class Finder:
         for size, rows in islice(presence.extra.over(material_px), 2 * MOST_FAULTS):
             yield self._seen_through("extra", presence.extra, rows, size / material_px)
 
+    def moved_edges(self, edges: EdgeOffsets, limit_mm: float) -> Iterator[Fault]:
+        """Their depth is how far the edge lies off."""
+        assert self._view and self._deviations.image
+        image, pixels = self._deviations.image, self._part.device.download(self._view.pixels)
+        for rms_mm, rows in islice(edges.over(limit_mm), MOST_FAULTS):
+            points_mm, offsets_mm = edges.outline.points_mm[rows], edges.offsets_mm[rows]
+            outward = float(np.mean(offsets_mm > 0))
+            kind: Literal["missing", "extra"] = "extra" if outward > 0.5 else "missing"
+            name = _MOVED if 0.25 < outward < 0.75 else _NAMES[kind][1]
+            marked = np.zeros(image.shape, np.float32)
+            marked.flat[image.pixels_of(points_mm)] = 1
+            own = np.flatnonzero(self._view.near(marked, self._rim)[pixels] & (pixels >= 0))
+            depth_mm, area_mm2 = float(np.median(np.abs(offsets_mm))), np.abs(offsets_mm).sum() * 1.5 * self._cell_mm
+            depth_mm *= 1 if kind == "extra" else -1
+            yield self._fault(kind, name, rms_mm / limit_mm, points_mm, depth_mm, area_mm2, own)
+
     def broken_outline(self, presence: Presence, blind_px: float) -> Iterator[Fault]:
         """A scan with no backdrop shows air as no data. So a gap that is open to the outside is no blind patch."""
         if self._view is None or presence.blind.largest <= blind_px:
@@ -188,7 +206,7 @@ def merged(by_sight: list[Fault], by_depth: list[Fault]) -> list[Fault]:
             features = [other for other in features if other is not partner]
             fault = replace(
                 fault,
-                defect=fault.defect.model_copy(update={"name": "hole or pin moved"}),
+                defect=fault.defect.model_copy(update={"name": _MOVED}),
                 score=max(fault.score, partner.score),
             )
         faults.append(fault)

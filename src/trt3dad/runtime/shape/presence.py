@@ -15,6 +15,7 @@ from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
+from trt3dad.runtime.shape.outline import EdgeOffsets, Outline
 from trt3dad.runtime.shape.template import Patches, Zone, inside_any
 from trt3dad.runtime.view import free_space
 
@@ -71,13 +72,15 @@ class Presence:
     blind: Regions = _NONE
     out_of_view: float = 0.0
     masked: float = 0.0
+    edges: EdgeOffsets | None = None
 
     def measures(self, alignment: Alignment) -> Measures:
         return {
             "misfit": 1 - alignment.fit,
             "unjudged": max(self.masked, 1 - alignment.observed),
             "material_px": max(self.missing.largest, self.extra.largest),
-            "blind_px": self.blind.largest,
+            "outline_mm": self.edges.largest_mm if self.edges else 0.0,
+            "blind_px": max(self.blind.largest, self.edges.dark_px if self.edges else 0.0),
             "out_of_view": self.out_of_view,
         }
 
@@ -92,15 +95,21 @@ def by_patches(part: Part, patches: Patches, responses: Responses, zones: Sequen
 
 
 def by_sight(
-    part: Part, alignment: Alignment, deviations: Deviations, air: FreeSpace, zones: Sequence[Zone] = ()
+    part: Part,
+    alignment: Alignment,
+    deviations: Deviations,
+    air: FreeSpace,
+    zones: Sequence[Zone] = (),
+    outline: Outline | None = None,
 ) -> Presence:
     """What most good views had and the scan sees through is missing; what it has and they saw through is extra."""
     assert alignment.viewpoint is not None
     device, index, view, sight = part.device, alignment.target.index, part.view(alignment.viewpoint), air.sight
     count, width, kinds = len(index.surface.surfels_mm), view.projection.shape[1], kernel_constant("VISIBILITIES")
+    image = view.projection.moved(alignment.placement.T_template_part)
     scan = kernel_struct(
         "ScanView",
-        view=view.projection.moved(alignment.placement.T_template_part).struct,
+        view=image.struct,
         measured=view.measured,
         heights=view.heights,
         free_space=free_space(device, view.heights, view.projection, sight.radius, sight.shadow_slope),
@@ -139,8 +148,15 @@ def by_sight(
     )
     expected = max(int(np.count_nonzero(states)), 1)
     coverage = 1 - (masked + out_of_view + blind) / expected
+    edges = outline(alignment.placement, image, view.heights, zones) if outline else None
     return Presence(
-        missing, coverage, extra, regions(dark) if len(dark) else _NONE, out_of_view / expected, masked / expected
+        missing,
+        coverage,
+        extra,
+        regions(dark) if len(dark) else _NONE,
+        out_of_view / expected,
+        masked / expected,
+        edges,
     )
 
 

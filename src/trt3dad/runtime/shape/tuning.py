@@ -11,6 +11,12 @@ NOISIEST = 2.0
 """Times the good scans' noise. A part that is rougher still is not excused by its own roughness."""
 UNJUDGED = 50.0
 """Times the usual noise. A map does not show a point that is noisier still as if it had passed."""
+OUTLINE_BLUR, OUTLINE_POINTS = 5.0, 32
+"""The σ in pixels, and the number of edge points, over which offsets are pooled: the rim of a small hole or pin."""
+SMALL_HOLE = 0.6
+"""The length of the mean of those points' directions, below which they close around a hole."""
+DARK = 0.2
+"""A hole is dark where under this share of it has data."""
 REGION_EDGE = 0.7
 """A defect's region reaches out to this share of the limit, since a dent fades into the noise."""
 DISPLACED = 2.5

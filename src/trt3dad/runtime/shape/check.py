@@ -41,7 +41,7 @@ class ShapeCheck:
         self._template, self._settings = template, settings
         self._limits = limits_in_force(template, limits, settings)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))
-        self._outline = Outline.of(self.target.index)
+        self._outline = Outline.of(self.target.index) if "outline_mm" in limits else None
         if template.surface.closed:  # whole scans show how large a gap chance leaves, only under another name
             self._limits["blind_px"] = max(limits["blind_px"], limits["material_px"])
 
@@ -74,7 +74,7 @@ class ShapeCheck:
             raise ScanError("its shape could not be measured; scan it again")
 
         faults: list[Fault] = []
-        if any(ratios[name] > 1 for name in (*_LOCAL, "blind_px")):
+        if any(ratios.get(name, 0) > 1 for name in (*_LOCAL, "blind_px")):
             finder = Finder(part, alignment, deviations)
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
             seen = [*map(explained.excusing, finder.missing_and_extra(presence, limits["material_px"]))]

@@ -75,14 +75,14 @@ class Presence:
     edges: EdgeOffsets | None = None
 
     def measures(self, alignment: Alignment) -> Measures:
-        return {
+        found: Measures = {
             "misfit": 1 - alignment.fit,
             "unjudged": max(self.masked, 1 - alignment.observed),
             "material_px": max(self.missing.largest, self.extra.largest),
-            "outline_mm": self.edges.largest_mm if self.edges else 0.0,
             "blind_px": max(self.blind.largest, self.edges.dark_px if self.edges else 0.0),
             "out_of_view": self.out_of_view,
         }
+        return found | {"outline_mm": self.edges.largest_mm} if self.edges else found
 
 
 def by_patches(part: Part, patches: Patches, responses: Responses, zones: Sequence[Zone] = ()) -> Presence:

@@ -21,6 +21,7 @@ def test_every_kernel_has_its_cost():
     assert COSTS.keys() == signatures().keys()
 
 
+@pytest.mark.slow
 def test_every_kernel_of_a_cloud_and_of_a_frame_is_costed_and_falls_in_a_stage(engines):
     rows = tables(engines, "kernels,orin")
     assert int(rows["All"][0]) > 20
@@ -36,6 +37,7 @@ def test_timed_scans_all_differ_in_pose():
     assert (np.linalg.norm(centres[:, None] - centres, axis=2) + np.eye(9)).min() > 0.005
 
 
+@pytest.mark.slow
 def test_the_surface_baseline_ranks_another_part_above_its_own():
     pytest.importorskip("open3d", exc_type=ImportError)
     pytest.importorskip("torch")
@@ -50,6 +52,7 @@ def test_the_surface_baseline_ranks_another_part_above_its_own():
     assert np.linalg.norm(np.diff(plate, axis=0), axis=1).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_the_assembled_baseline_finds_the_pose_and_a_dent():
     pytest.importorskip("open3d", exc_type=ImportError)
     pytest.importorskip("small_gicp")

@@ -61,6 +61,7 @@ def test_each_kind_and_level_is_ranked_against_its_own_part_s_good_scans():
     assert (summary.flaws["areal"].median_depth_error, summary.flaws["areal"].depths_within_tolerance) == (0.25, 0)
 
 
+@pytest.mark.slow
 def test_synth_then_eval(tmp_path):
     folder, report = tmp_path / "<i>part", tmp_path / "report.html"
     run("synth", "bracket", "--out", folder, "--points", 30_000, "--good", 3, "--kinds", "Areal", "--levels", "easy")

@@ -123,7 +123,9 @@ def test_plain_folders_lend_references_that_are_then_not_tested(tmp_path):
         only_part(tmp_path)
 
 
-@pytest.mark.parametrize(("view", "unit"), [("whole", "m"), ("whole", "mm"), ("frame", "m")])
+@pytest.mark.parametrize(
+    ("view", "unit"), [("whole", "m"), ("whole", "mm"), pytest.param("frame", "m", marks=pytest.mark.slow)]
+)
 def test_what_synth_writes_reads_back(tmp_path, view, unit):
     sampler = open_sampler("cover", Conditions(view=view, points=3000, background=True))
     plan = Plan(seed=4, references=2, good=1, bad=1, kinds=["areal", "oversize"], levels=["medium"])

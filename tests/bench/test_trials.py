@@ -40,6 +40,7 @@ def test_pose_error_does_not_depend_on_where_the_template_s_origin_is():
     assert pose_errors_mm(list(corners)) == pytest.approx([0.5] * 4 + [0] * 16)
 
 
+@pytest.mark.slow
 def test_a_wrong_verdict_is_told_and_can_be_repeated_from_its_files(tmp_path):
     plate, other = (Scanner(draw_part(family, 0), SENSORS["ideal"]) for family in ("plate", "flange"))
     part = synthetic_part("plate:0", plate, Plan(references=4, good=1, kinds=()))

@@ -75,15 +75,11 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     # Pose and shape
     "match_surfels": lambda a: (len(a.matches), _TRANSFORM * bool(a.poses) + 16 * _NEAR_SURFELS, _POINT + _WORD),
     "sum_alignment": lambda a: (
-        a.count // -(-a.fitting.point_count // a.chunk_size) * a.fitting.point_count,
+        len(a.poses) * a.fitting.point_count,
         _EQUATION,
         _WORD,
     ),
-    "refine_coarsely": lambda a: (
-        a.count,
-        a.steps * ((_CELL + _EQUATION) * a.fitting.point_count + _SOLVE),
-        6 * _POINT,
-    ),
+    "refine_coarsely": lambda a: (a.count, (_CELL + _EQUATION) * a.fitting.point_count + _SOLVE, 6 * _POINT),
     "step_poses": lambda a: (a.count, 28 * a.chunks + _SOLVE, 28 * _WORD * a.chunks + 6 * _POINT),
     "place_points": lambda a: (a.count, _placing(a.placement), 2 * _POINT),
     "weigh_heights": lambda a: (a.count, _placing(a.placement) + _DISC + 10, 3 * _POINT + 9 * _WORD),
@@ -91,7 +87,11 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "write_equations": lambda a: (a.count, _TRANSFORM + _DISC + 21 * 6 + 20, 4 * _POINT + 65 * _WORD),
     "multiply_rows": lambda a: (a.length, 64 * 65, 64 * _WORD),
     "step_deformation": lambda a: (1, 64**3 / 3, 64 * 64 * _WORD),
-    "measure_residuals": lambda a: (a.count, _DISC + 10, 3 * _POINT + 3 * _WORD),
+    "measure_residuals": lambda a: (
+        a.count,
+        _placing(a.placement) + 16 * _NEAR_SURFELS + _DISC + 10,
+        4 * _POINT + 3 * _WORD,
+    ),
     # Views, and lines of sight
     "draw_points": lambda a: (a.count, _TRANSFORM + 16, _POINT + 3 * _WORD),
     "dilate_heights": lambda a: (a.count, 4 * a.radius + 2, 2 * _WORD),

@@ -35,7 +35,7 @@ GROUP_KERNEL bound_blocks(int blocks, int block_size, const Point* points, const
     int flagged = 0;
     for (int i = block * block_size, end = lesser<int>(i + block_size, count); i < end; i += LANES) {
       Mask kept = load(flags + i, first_lanes(end - i)) != 0;
-      Vecs p = xyz(gather(points, lesser(lane() + i, ints(end - 1))));
+      Vecs p = xyz(load(points, lanes_from(i, end)));
       low = choose(kept, lower_corner(low, p), low), high = choose(kept, upper_corner(high, p), high);
       flagged += count_lanes(kept);
     }

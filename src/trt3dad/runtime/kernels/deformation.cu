@@ -17,7 +17,7 @@ ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Po
 ITEM_KERNEL write_equations(int count, const Point* points, const Point* placed, Placement placement,
                             const int* matches, Surfels surfels, float tolerance_mm, float edge_weight, int closed, float* rows) {
   for_each_lane(count, [=](Lanes i) {
-    Ints match = load(matches + i.first, i.live);
+    Ints match = load(matches, i);
     Vecs normal = xyz(gather(surfels.normals, match));
     DiscOffset offset = offset_from_disc(xyz(load(placed, i)), xyz(gather(surfels.grid.points, match)), normal,
                                          floats(surfels.radius_mm));

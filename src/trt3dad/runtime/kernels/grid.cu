@@ -3,8 +3,9 @@
 
 ITEM_KERNEL count_cells(Count count, const Point* points, const Cells* box, int* sizes, int* ranks) {
   Cells cells = *box;
-  for_each_item(count, [=](int i) {
-    if (points[i].x == points[i].x) ranks[i] = atomic_add(sizes + cell_of(cells, xyz(points[i])), 1);
+  for_each_lane(count, [=](Lanes i) {
+    Vecs p = xyz(load(points, i));
+    store(ranks + i.first, atomic_add(sizes, cells_of(cells, p), ints(1), i.live & (p.x == p.x)), i.live);
   });
 }
 

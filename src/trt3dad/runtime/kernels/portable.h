@@ -100,8 +100,8 @@ INLINE void pack(T* first, T value, Mask mask) {
 }
 
 // The value of the lane whose number differs in this bit.
-template <int BIT>
-INLINE Ints from_partner(Ints value) {
+template <int BIT, class T>
+INLINE T from_partner(T value) {
   return __shfl_xor_sync(ALL_LANES, value, BIT);
 }
 
@@ -114,6 +114,10 @@ INLINE T reduce_lanes(T value, Combine combine) {
 // Integer atomics only: their outcome does not depend on the order of threads.
 INLINE int atomic_add(int* target, int value) { return atomicAdd(target, value); }
 INLINE void atomic_max(int* target, int value) { atomicMax(target, value); }
+INLINE Ints atomic_add(int* base, Ints index, Ints value, Mask mask) { return mask ? atomicAdd(base + index, value) : 0; }
+INLINE void atomic_max(int* base, Ints index, Ints value, Mask mask) {
+  if (mask) atomicMax(base + index, value);
+}
 INLINE int float_bits(float value) { return __float_as_int(value); }
 INLINE float bits_float(int bits) { return __int_as_float(bits); }
 
@@ -174,6 +178,10 @@ struct Lanes {
   Mask live;
 };
 
+INLINE Lanes lanes_from(int first, int end) {
+  return {first, lesser(lane() + first, ints(end - 1)), first_lanes(end - first)};
+}
+
 // The lanes' own elements of an array.
 template <class T>
 INLINE auto load(const T* base, Lanes i) {
@@ -194,11 +202,6 @@ INLINE void for_each_lane(int count, Body body) {
 #ifdef __CUDACC__
   for_each_item(count, [&](int item) { body(Lanes{item - lane(), item, true}); });
 #else
-  for_each_item((count + LANES - 1) / LANES,
-                [=](int vector) {
-                  int first = vector * LANES;
-                  body(Lanes{first, lesser(lane() + first, ints(count - 1)), first_lanes(count - first)});
-                },
-                8);
+  for_each_item((count + LANES - 1) / LANES, [=](int vector) { body(lanes_from(vector * LANES, count)); }, 8);
 #endif
 }

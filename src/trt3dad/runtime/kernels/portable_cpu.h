@@ -53,7 +53,7 @@ class ThreadPool {
     int chunk = count / (threads * 16) + least_chunk, chunks = (count + chunk - 1) / chunk;
     auto job = [&](int i) { range(i * chunk, i == chunks - 1 ? count : (i + 1) * chunk); };
     job_ = &job, call_ = [](void* held, int i) { (*(decltype(job)*)held)(i); };
-    chunks_ = unfinished_ = chunks, unclaimed_ = chunks;
+    front_ = 0, back_ = unfinished_ = chunks, unclaimed_ = chunks;
     wake();
     work();
     while (unfinished_) std::this_thread::yield();
@@ -71,7 +71,7 @@ class ThreadPool {
   void finish(Errand errand) {
     if (errand_ == errand) run_errand();
     std::unique_lock<std::mutex> lock(sleep_);
-    back_.wait(lock, [&] { return errand_ != errand; });
+    returned_.wait(lock, [&] { return errand_ != errand; });
   }
 
  private:
@@ -87,12 +87,13 @@ class ThreadPool {
     if (!errand_waits_ || !errand_waits_.exchange(false)) return;
     errand_.load()();
     std::lock_guard<std::mutex>{sleep_}, errand_ = nullptr;
-    back_.notify_all();
+    returned_.notify_all();
   }
 
+  // The caller works from the front and the others from the back, so that a core finds in its cache what it wrote last.
   void work() {
     for (int left = unclaimed_; left > 0; left = unclaimed_)
-      if (unclaimed_.compare_exchange_weak(left, left - 1)) call_(job_, chunks_ - left), --unfinished_;
+      if (unclaimed_.compare_exchange_weak(left, left - 1)) call_(job_, is_worker_ ? --back_ : front_++), --unfinished_;
   }
 
   void serve(int worker) {
@@ -108,12 +109,12 @@ class ThreadPool {
   }
 
   std::mutex owner_, sleep_;
-  std::condition_variable wake_, back_;
-  std::atomic<int> unclaimed_{0}, unfinished_{0}, sleepers_{0};
+  std::condition_variable wake_, returned_;
+  std::atomic<int> unclaimed_{0}, unfinished_{0}, back_{0}, sleepers_{0};
   std::atomic<Errand> errand_{nullptr};
   std::atomic<bool> errand_waits_{false};
   static inline thread_local bool is_worker_ = false;
-  int workers_ = 0, chunks_ = 0;
+  int workers_ = 0, front_ = 0;
   void* job_ = nullptr;
   void (*call_)(void*, int) = nullptr;
 };
@@ -203,11 +204,16 @@ template <class T, class V>
 INLINE void store(T* first, V value) {
   memcpy(first, &value, sizeof value);
 }
+template <class T, int... LANE>
+INLINE auto gather(const T* base, const int* index, std::integer_sequence<int, LANE...>) {
+  return typename Vector<T>::type{base[index[LANE]]...};
+}
 template <class T, class V = typename Vector<T>::type>
-INLINE V gather(const T* base, Ints index) {
-  V value;
-  for (int i = 0; i < LANES; ++i) value[i] = base[index[i]];
-  return value;
+INLINE V gather(const T* base, Ints lanes) {
+  int index[LANES];
+  memcpy(index, &lanes, sizeof lanes);
+  asm("" : "+m"(index));  // reading indices back from memory beats extracting them from the register
+  return gather(base, index, std::make_integer_sequence<int, LANES>{});
 }
 
 INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
@@ -225,12 +231,12 @@ INLINE Points load_points(const Point* first) {
           every_other<1>(yw[0], yw[1], all)};
 }
 
-template <int BIT, int... LANE>
-INLINE Ints from_partner(Ints value, std::integer_sequence<int, LANE...>) {
-  return Ints{value[LANE ^ BIT]...};
+template <int BIT, class V, int... LANE>
+INLINE V from_partner(V value, std::integer_sequence<int, LANE...>) {
+  return V{value[LANE ^ BIT]...};
 }
-template <int BIT>
-INLINE Ints from_partner(Ints value) {
+template <int BIT, class V>
+INLINE V from_partner(V value) {
   return from_partner<BIT>(value, std::make_integer_sequence<int, LANES>{});
 }
 
@@ -250,6 +256,7 @@ INLINE auto reduce_lanes(V value, Combine combine) {
 INLINE unsigned lane_bits(Mask mask) { return _mm512_movepi32_mask((__m512i)mask); }
 template <class T, class V>
 INLINE void store(T* first, V value, Mask mask) {
+  prefetch(first + 16 * LANES);
   _mm512_mask_storeu_ps(first, lane_bits(mask), (__m512)value);
 }
 template <class T, class V>
@@ -266,6 +273,8 @@ INLINE Floats every_fourth(const Point* base, const int* index) {
 INLINE unsigned lane_bits(Mask mask) { return _mm256_movemask_ps((__m256)mask); }
 template <class T, class V>
 INLINE void store(T* first, V value, Mask mask) {
+  prefetch(first + 16 * LANES);
+  if (lane_bits(mask) == 255) return store(first, value);  // AMD's masked stores are slow
   _mm256_maskstore_ps((float*)first, (__m256i)mask, (__m256)value);
 }
 template <class T, class V>
@@ -284,7 +293,7 @@ INLINE int count_lanes(Mask mask) { return __builtin_popcount(lane_bits(mask)); 
 INLINE Points gather(const Point* base, Ints lanes) {
   int index[LANES];
   memcpy(index, &lanes, sizeof lanes);
-  asm("" : "+m"(index));  // reading indices back from memory beats extracting them from the register
+  asm("" : "+m"(index));
   Floats a = every_fourth(base, index), b = every_fourth(base, index + 1);
   Floats c = every_fourth(base, index + 2), d = every_fourth(base, index + 3);
   Floats xy_ab = WIDE(shuffle_ps)(a, b, 0x44), zw_ab = WIDE(shuffle_ps)(a, b, 0xee);
@@ -317,6 +326,7 @@ INLINE Floats interleaved(Floats a, Floats b, std::integer_sequence<int, LANE...
   return Floats{(LANE % 2 ? b : a)[FIRST + LANE / 2]...};
 }
 INLINE void store(Point* first, Points value, Mask mask) {
+  for (int j = 0; j < LANES; j += 4) prefetch(first + 8 * LANES + j);
   if (count_lanes(mask) == LANES) {
     constexpr auto all = std::make_integer_sequence<int, LANES>{};
     Floats xz[] = {interleaved<0>(value.x, value.z, all), interleaved<LANES / 2>(value.x, value.z, all)};
@@ -336,5 +346,22 @@ INLINE void atomic_max(int* target, int value) {
   while (seen < value && !__atomic_compare_exchange_n(target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
+// One for each masked lane. An atomic stalls until its memory is here, so all of that is asked for first.
+template <class Update>
+INLINE void update_lanes(int* base, Ints index, Mask mask, Update update) {
+  index = mask ? index : Ints{};
+  for (int i = 0; i < LANES; ++i) prefetch(base + index[i]);
+  for (int i = 0; i < LANES; ++i)
+    if (mask[i]) update(base + index[i], i);
+}
+INLINE Ints atomic_add(int* base, Ints index, Ints value, Mask mask) {
+  int before[LANES] = {};
+  update_lanes(base, index, mask, [&](int* target, int i) { before[i] = atomic_add(target, value[i]); });
+  return load(before);
+}
+INLINE void atomic_max(int* base, Ints index, Ints value, Mask mask) {
+  update_lanes(base, index, mask, [&](int* target, int i) { atomic_max(target, value[i]); });
+}
+INLINE Ints float_bits(Floats value) { return (Ints)value; }
 INLINE int float_bits(float value) { return __builtin_bit_cast(int, value); }
 INLINE float bits_float(int bits) { return __builtin_bit_cast(float, bits); }

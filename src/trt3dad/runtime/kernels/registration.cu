@@ -1,5 +1,6 @@
 // Iterative closest points for many poses at once. An exact step is match_surfels, sum_alignment, then step_poses.
-// refine_coarsely takes all its steps in one launch.
+// A coarse step is refine_coarsely alone.
+#include "deformation.h"
 #include "template.h"
 
 constexpr int UNKNOWNS = 6;  // a turn and a shift
@@ -8,37 +9,42 @@ constexpr int PRODUCTS = SUMS - 1;
 
 constexpr int MATCH_BATCH = 32;
 
+INLINE Ints matched(const Surfels& surfels, Mask live, Mask on_edge, Vecs point, Candidates& found) {
+  Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
+  Mask none = match == NO_SURFEL;
+  Floats gap2 = norm2(point - gather_columns(surfels.grid.columns, surfels.grid.count, none ? ints(0) : match));
+  Mask lost = live & (none | (gap2 > squared(surfels.radius_mm)));
+  if (count_lanes(lost)) {  // off the surface: a far match, or else the field, says roughly where its foot is
+    Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
+    Ints coarse = none ? gather(surfels.field, cells_of(surfels.field_cells, point) + layer) : match;
+    Vecs centre = xyz(gather(surfels.grid.points, coarse)), normal = xyz(gather(surfels.normals, coarse));
+    Vecs along = point - centre - normal * dot(point - centre, normal);
+    Vecs foot = centre + along * lesser(surfels.field_radius_mm / root(norm2(along) + 1e-20f), floats(1.f));
+    Ints near_foot = best_surfels(surfels, lost, on_edge, point, foot, 2 * surfels.radius_mm, found);
+    match = lost ? (near_foot == NO_SURFEL ? coarse : near_foot) : match;
+  }
+  return live ? match : ints(0);
+}
+
 // One match for each pose and point, in that order. Null `poses` leaves the points where they are.
 // A point whose `w` is negative lies on an occluding edge, and matches the template's edges.
-GROUP_KERNEL match_surfels(int batches, const Point* points, int point_count, const Point* poses, Surfels surfels,
+GROUP_KERNEL match_surfels(int batches, const Point* points, Count point_count, const Point* poses, Surfels surfels,
                            int* matches) {
   for_each_group<Candidates>(batches, [=](int batch, Candidates& found) {
-    int per_pose = (point_count + MATCH_BATCH - 1) / MATCH_BATCH, pose = batch / per_pose;
-    for (int i = batch % per_pose * MATCH_BATCH, end = lesser(i + MATCH_BATCH, point_count); i < end; i += LANES) {
-      Points given = gather(points, lesser(lane() + i, ints(end - 1)));
+    int per_pose = (point_count.most + MATCH_BATCH - 1) / MATCH_BATCH, pose = batch / per_pose;
+    for (int i = batch % per_pose * MATCH_BATCH, end = lesser<int>(i + MATCH_BATCH, point_count); i < end; i += LANES) {
+      Lanes own = lanes_from(i, end);
+      Points given = load(points, own);
       Vecs point = poses ? transformed(poses + 3 * pose, xyz(given)) : xyz(given);
-      Mask live = first_lanes(end - i), on_edge = given.w < 0.f;
-      Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
-      Mask none = match == NO_SURFEL;
-      Floats gap2 = norm2(point - xyz(gather(surfels.grid.points, none ? ints(0) : match)));
-      Mask lost = live & (none | (gap2 > squared(surfels.radius_mm)));
-      if (count_lanes(lost)) {  // off the surface: a far match, or else the field, says roughly where its foot is
-        Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
-        Ints coarse = none ? gather(surfels.field, cells_of(surfels.field_cells, point) + layer) : match;
-        Vecs centre = xyz(gather(surfels.grid.points, coarse)), normal = xyz(gather(surfels.normals, coarse));
-        Vecs along = point - centre - normal * dot(point - centre, normal);
-        Vecs foot = centre + along * lesser(surfels.field_radius_mm / root(norm2(along) + 1e-20f), floats(1.f));
-        Ints near_foot = best_surfels(surfels, lost, on_edge, point, foot, 2 * surfels.radius_mm, found);
-        match = lost ? (near_foot == NO_SURFEL ? coarse : near_foot) : match;
-      }
-      store(matches + (int64_t)pose * point_count + i, match, live);
+      Ints match = matched(surfels, own.live, given.w < 0.f, point, found);
+      store(matches + (int64_t)pose * point_count.most + i, match, own.live);
     }
   });
 }
 
 struct Fitting {
   const Point* points;
-  int point_count;
+  Count point_count;
   float size_mm;
   float damping;
 };
@@ -54,7 +60,7 @@ INLINE void sum_equations(const Fitting& fitting, int first, int last, const Poi
   Floats totals[SUMS] = {};
   for (int j = first; j < last; j += LANES) {
     Mask live = first_lanes(last - j);
-    Points given = gather(fitting.points, lesser(lane() + j, ints(last - 1)));
+    Points given = load(fitting.points, lanes_from(j, last));
     Vecs point = transformed(pose, xyz(given));
     Ints layer = given.w < 0.f ? ints(cell_count(surfels.field_cells)) : ints(0);
     Ints match = matches ? load(matches + j, live) : gather(surfels.field, cells_of(surfels.field_cells, point) + layer);
@@ -117,16 +123,16 @@ INLINE float move_pose(const Fitting& fitting, const float* sums, Point* rows) {
   Vec x = moved({r0.x, r1.x, r2.x}), y = moved({r0.y, r1.y, r2.y}), z = moved({r0.z, r1.z, r2.z});
   Vec shift = moved({r0.w, r1.w, r2.w}) + xyz(step + 3);
   rows[0] = {x.x, y.x, z.x, shift.x}, rows[1] = {x.y, y.y, z.y, shift.y}, rows[2] = {x.z, y.z, z.z, shift.z};
-  return sums[PRODUCTS] / fitting.point_count;
+  return sums[PRODUCTS] / (int)fitting.point_count;
 }
 
 GROUP_KERNEL sum_alignment(int count, int chunk_size, Fitting fitting, const Point* poses, const int* matches,
                            Surfels surfels, float tolerance_mm, float* sums) {
   for_each_group(count, [=](int item) {
-    int points = fitting.point_count, chunks = (points + chunk_size - 1) / chunk_size;
+    int room = fitting.point_count.most, chunks = (room + chunk_size - 1) / chunk_size;
     int pose = item / chunks, first = item % chunks * chunk_size;
-    sum_equations(fitting, first, lesser(first + chunk_size, points), poses + 3 * pose, matches + pose * points,
-                  surfels, tolerance_mm, sums + item * SUMS);
+    sum_equations(fitting, first, lesser<int>(first + chunk_size, fitting.point_count), poses + 3 * pose,
+                  matches + pose * room, surfels, tolerance_mm, sums + item * SUMS);
   });
 }
 
@@ -143,28 +149,34 @@ GROUP_KERNEL step_poses(int count, const float* sums, int chunks, Fitting fittin
   });
 }
 
-GROUP_KERNEL refine_coarsely(int count, Fitting fitting, Surfels surfels, const float* tolerances_mm, int steps,
-                            Point* poses, float* costs) {
+GROUP_KERNEL refine_coarsely(Count count, Fitting fitting, Surfels surfels, float tolerance_mm, Point* poses,
+                             float* costs) {
   for_each_group<Sums>(count, [=](int pose, Sums& totals) {
-    for (int step = 0; step < steps; ++step) {
-      sum_equations(fitting, 0, fitting.point_count, poses + 3 * pose, nullptr, surfels, tolerances_mm[step],
-                    totals.values);
-      sync_lanes();
-      if (first_lane()) costs[pose] = move_pose(fitting, totals.values, poses + 3 * pose);
-      sync_lanes();
-    }
+    sum_equations(fitting, 0, fitting.point_count, poses + 3 * pose, nullptr, surfels, tolerance_mm, totals.values);
+    sync_lanes();
+    if (first_lane()) costs[pose] = move_pose(fitting, totals.values, poses + 3 * pose);
   });
 }
 
-// Distances are from the matched surfel's disc, and positive outside the part. `sideways` is in disc radii.
-ITEM_KERNEL measure_residuals(int count, const Point* placed, const int* matches, Surfels surfels, float* distances,
-                              float* sideways) {
-  for_each_lane(count, [=](Lanes i) {
-    Ints match = load(matches + i.first, i.live);
-    DiscOffset offset = offset_from_disc(xyz(load(placed, i)), xyz(gather(surfels.grid.points, match)),
-                                         xyz(gather(surfels.normals, match)), floats(surfels.radius_mm));
-    Floats distance = root(norm2(offset.shortest));
-    store(distances + i.first, offset.height < 0.f ? -distance : distance, i.live);
-    store(sideways + i.first, offset.reach * (1.f / surfels.radius_mm), i.live);
+// Places the points and matches them. Distances are from the matched surfel's disc, and positive outside the part.
+// `sideways` is in disc radii.
+GROUP_KERNEL measure_residuals(int batches, const Point* points, int count, Placement placement, Surfels surfels,
+                               Point* placed, int* matches, float* distances, float* sideways) {
+  for_each_group<Candidates>(batches, [=](int batch, Candidates& found) {
+    for (int first = batch * MATCH_BATCH, end = lesser(first + MATCH_BATCH, count); first < end; first += LANES) {
+      Lanes i = lanes_from(first, end);
+      Points given = load(points, i);
+      Vecs point = placed_point(placement, xyz(given));
+      Ints match = matched(surfels, i.live, given.w < 0.f, point, found);
+      int room = surfels.grid.count;  // the search has just brought the columns into the cache
+      Vecs centre = gather_columns(surfels.grid.columns, room, match);
+      Vecs normal = gather_columns(surfels.normal_columns, room, match);
+      DiscOffset offset = offset_from_disc(point, centre, normal, floats(surfels.radius_mm));
+      Floats distance = root(norm2(offset.shortest));
+      store(placed + first, Points{point.x, point.y, point.z, given.w}, i.live);
+      store(matches + first, match, i.live);
+      store(distances + first, offset.height < 0.f ? -distance : distance, i.live);
+      store(sideways + first, offset.reach * (1.f / surfels.radius_mm), i.live);
+    }
   });
 }

@@ -41,6 +41,12 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
   constexpr float DISTANCE_WEIGHT = .1f;
   sync_lanes();
   for (int n = 0; n < stretches; ++n) {
+    int ahead = found.first[lesser(n + 8, stretches - 1)];
+    for (int axis = 0; axis < 3; ++axis)
+      for (int end = 0; end <= LANES; end += LANES) {
+        prefetch(surfels.grid.columns + axis * surfels.grid.count + ahead + end);
+        prefetch(surfels.normal_columns + axis * surfels.grid.count + ahead + end);
+      }
     int first = found.first[n], owner = found.count_and_owner[n] & (LANES - 1), room = surfels.grid.count;
     Mask live = first_lanes(found.count_and_owner[n] / LANES);
     Vec point{found.points[0][owner], found.points[1][owner], found.points[2][owner]};
@@ -53,6 +59,27 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
     store(found.best[owner], better ? lane() + first : load(found.best[owner]));
   }
   sync_lanes();
+}
+
+struct Choice {
+  Floats cost;
+  Ints surfel;
+};
+
+// Folds so many owners' vectors of choices into one, in which the lanes take turns to speak for each owner.
+template <int OWNERS>
+INLINE Choice best_among(const Candidates& found, int first) {
+  if constexpr (OWNERS == 1) {
+    return {load(found.least[first]), load(found.best[first])};
+  } else {
+    constexpr int HALF = OWNERS / 2;
+    Choice a = best_among<HALF>(found, first), b = best_among<HALF>(found, first + HALF);
+    Mask second = (lane() & HALF) != 0;
+    Choice own{second ? b.cost : a.cost, second ? b.surfel : a.surfel};
+    Choice other{from_partner<HALF>(second ? a.cost : b.cost), from_partner<HALF>(second ? a.surfel : b.surfel)};
+    Mask better = (other.cost < own.cost) | ((other.cost == own.cost) & (other.surfel < own.surfel));
+    return {better ? other.cost : own.cost, better ? other.surfel : own.surfel};
+  }
 }
 
 // For each wanted lane, the surfel near `around` whose plane best explains its point. Beside an edge that is often not
@@ -71,6 +98,7 @@ INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs
   for (int z = 0; z <= zs; ++z)
     for (int y = 0; y <= ys; ++y) {
       Mask within = wanted & (low.y + y <= high.y) & (low.z + z <= high.z);
+      if (!count_lanes(within)) continue;
       Ints row = (lesser(low.z + z, high.z) * cells.size[1] + lesser(low.y + y, high.y)) * cells.size[0] + layer;
       Ints first = gather(surfels.grid.starts, row + low.x), last = gather(surfels.grid.starts, row + high.x + 1);
       for (Mask more = within & (first < last); count_lanes(more); first += LANES, more = more & (first < last)) {
@@ -82,11 +110,5 @@ INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs
     }
   compare_stretches(surfels, stretches, found);
 
-  Ints best = ints(NO_SURFEL);
-  for (int owner = 0; owner < LANES; ++owner) {
-    Floats least = load(found.least[owner]);
-    int surfel = min_lanes(least == min_lanes(least) ? load(found.best[owner]) : ints(NO_SURFEL));
-    best = lane() == owner ? ints(surfel) : best;
-  }
-  return best;
+  return best_among<LANES>(found, 0).surfel;
 }

@@ -3,13 +3,13 @@
 
 // Each pixel keeps its nearest point: positive floats sort as their bits do. `owners` gets one point's row plus 1.
 ITEM_KERNEL draw_points(int count, const Point* points, View view, float* heights, int* owners, int* pixels) {
-  for_each_item(count, [=](int i) {
-    Pixel<float> at = projected(view.rows, xyz(points[i]));
-    bool inside = at.column >= 0.f && at.column < view.columns && at.row >= 0.f && at.row < view.height;
-    int pixel = inside ? (int)at.row * view.width + (int)at.column : -1;
-    if (pixels) pixels[i] = pixel;
-    if (inside) atomic_max((int*)heights + pixel, float_bits(greater(at.height_mm, 1e-3f)));
-    if (inside && owners) atomic_max(owners + pixel, i + 1);
+  for_each_lane(count, [=](Lanes i) {
+    Pixel<Floats> at = projected(view.rows, xyz(load(points, i)));
+    Ints pixel = pixel_index(view, at);
+    Mask inside = i.live & (pixel >= 0);
+    if (pixels) store(pixels + i.first, pixel, i.live);
+    atomic_max((int*)heights, pixel, float_bits(greater(at.height_mm, floats(1e-3f))), inside);
+    if (owners) atomic_max(owners, pixel, i.index + 1, inside);
   });
 }
 

@@ -7,7 +7,7 @@
 ITEM_KERNEL weigh_heights(int count, const Point* points, Placement placement, const int* matches, Surfels surfels,
                           float tolerance_mm, float* columns) {
   for_each_lane(count, [=](Lanes i) {
-    Ints match = load(matches + i.first, i.live);
+    Ints match = load(matches, i);
     Points given = load(points, i);
     Vecs point = placed_point(placement, xyz(given)), normal = xyz(gather(surfels.normals, match));
     DiscOffset offset =

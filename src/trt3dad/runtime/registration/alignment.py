@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer
 from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.geometry.frames import apply, transform
+from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.geometry.visibility import SQUARELY, facing
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.deformation import Placement
@@ -68,14 +68,15 @@ class Alignment:
         edges = edges_mm(surface, part, viewpoint)
         faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
         mixed_mm = np.vstack([faces_mm[: FORM_POINTS // 4], part.sample_mm[FORM_POINTS // 4 : FORM_POINTS]])
-        sample = device.upload(with_edges(mixed_mm, edges)[:FORM_POINTS])
+        sample_mm = with_edges(mixed_mm, edges)[:FORM_POINTS]
+        sample = device.upload(sample_mm)
 
         def placed(pose: Array) -> Placement:
             """A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it."""
             return Placement.fitted(index, pose, sample) if surface.flex_mm else Placement.rigid(index, pose)
 
         def refined(pose: Array) -> Placement:
-            return placed(refine(index, sample[: 2 * FINE.points], pose[None], FINE.tolerances[1:])[0][0])
+            return placed(refine(index, sample_mm[: 2 * FINE.points], pose[None], FINE.tolerances[1:])[0][0])
 
         if symmetries is not None and len(symmetries):
             probes = (
@@ -105,32 +106,29 @@ class Alignment:
                 lambda pose: Placement.fitted(index, pose, sample),
                 slide=True,
             )
-        return cls._measured(target, part, viewpoint, placement.warped(sample), sample)
+        return cls._measured(target, part, viewpoint, placement, sample_mm, warp=True)
 
     @classmethod
     def _measured(
-        cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement, sample: Buffer
+        cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement, sample_mm: Array, warp: bool
     ) -> "Alignment":
-        index, surface, found = target.index, target.index.surface, placement.residuals(sample)
-        in_air = index.free_space.clearances(found.placed, found.distances_mm)
-        formed = replace(placement, shifts=None).place(sample)  # the warp slides freely along a flat face
-        sample_mm, formed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
-            sample, formed, *found[1:], in_air, placement.coefficients
+        index, surface, posed_mm = target.index, target.index.surface, apply(placement.T_template_part, sample_mm)
+        found = placement.compared(with_w(posed_mm, sample_mm[:, 3]), warp)
+        placement = replace(placement, shifts=found.shifts)
+        formed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
+            found.formed, *found.residuals[1:], found.clearances_mm, placement.coefficients
         )
-        posed_mm, normals = (
-            apply(placement.T_template_part, sample_mm),
-            np.take(index.sorted_normals, matches, axis=0)[:, :3],
-        )
+        normals = np.take(index.sorted_normals, matches, axis=0)[:, :3]
         distances_mm, on_face = np.abs(distances_mm), sample_mm[:, 3] >= 0
+        if viewpoint:
+            cosines = facing(posed_mm, normals, apply(placement.T_template_part, viewpoint.place_mm(part.size_mm)))
         if surface.closed and viewpoint:  # one side cannot show faces that are turned well away
-            eye_mm = apply(placement.T_template_part, viewpoint.place_mm(part.size_mm))
-            distances_mm[facing(posed_mm, normals, eye_mm) < -SQUARELY] = np.inf
+            distances_mm[cosines < -SQUARELY] = np.inf
         observed = on_face & ((sideways < 1) | (clearances_mm > 0) | surface.closed)
         near = distances_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)
         near_mm, telling = np.sort(distances_mm[observed & near]), near & (sideways < 1)
         if viewpoint and not surface.closed:  # the few points on a steep wall would decide the bow
-            eye_mm = apply(placement.T_template_part, viewpoint.place_mm(part.size_mm))
-            telling &= ~on_face | (facing(posed_mm, normals, eye_mm) > SQUARELY)
+            telling &= ~on_face | (cosines > SQUARELY)
         rows = np.flatnonzero(telling)
         lifts_mm = np.einsum("ij,ij->i", formed_mm[:, :3] - posed_mm, normals)
         return cls(
@@ -198,7 +196,10 @@ def _is_promising(target: Target, part: Part, viewpoint: Viewpoint | None, pose:
     if target.index.surface.flex_mm:
         return True
     rigid = Placement.rigid(target.index, pose)
-    return Alignment._measured(target, part, viewpoint, rigid, part.sample[: 2 * FINE.points]).fit > PROMISING
+    return (
+        Alignment._measured(target, part, viewpoint, rigid, part.sample_mm[: 2 * FINE.points], warp=False).fit
+        > PROMISING
+    )
 
 
 def _first_uncontradicted(alignments: Iterator[Alignment]) -> Alignment:

@@ -8,15 +8,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import (
     EDGE_ERROR,
+    FINE,
     FLEXIBLE_RIDGE,
     FORM_POINTS,
     ON_SURFACE,
@@ -37,6 +39,14 @@ class Residuals(NamedTuple):
     """From the disc's middle along its plane, in disc radii."""
 
 
+class Comparison(NamedTuple):
+    shifts: Buffer | None
+    formed: Buffer
+    """The points without the warp, which slides freely along a flat face."""
+    residuals: Residuals
+    clearances_mm: Buffer
+
+
 @dataclass(frozen=True)
 class Placement:
     index: SurfaceIndex
@@ -53,13 +63,13 @@ class Placement:
     @classmethod
     def fitted(cls, index: SurfaceIndex, T_template_part: Array, sample: Buffer) -> "Placement":
         posed = cls.rigid(index, T_template_part).place(sample)
-        return cls(index, T_template_part, _runner(index, sample)(_fit_polynomial, index=index, sample=posed))
+        return cls(index, T_template_part, _runner(index, len(sample))(_fit_polynomial, index=index, sample=posed))
 
-    def warped(self, sample: Buffer) -> "Placement":
-        """With the slight waves taken out that the polynomial cannot follow."""
-        index, posed = self.index, Placement.rigid(self.index, self.T_template_part).place(sample)
-        shifts = _runner(index, sample)(_fit_warp, index=index, sample=posed, coefficients=self.coefficients)
-        return replace(self, shifts=shifts)
+    def compared(self, posed_mm: Array, warp: bool) -> Comparison:
+        """For points that are posed already. The warp takes out the slight waves that the polynomial cannot follow."""
+        run = _runner(self.index, len(posed_mm))
+        found: Comparison = run(_compare, index=self.index, sample=posed_mm, coefficients=self.coefficients, warp=warp)
+        return found
 
     @cached_property
     def struct(self) -> object:
@@ -80,18 +90,21 @@ class Placement:
         return placed
 
     def residuals(self, points: Buffer) -> Residuals:
-        device, count, placed = self.index.device, len(points), self.place(points)
-        found = Residuals(placed, self.index.match(placed), device.empty(count), device.empty(count))
+        device, count = self.index.device, len(points)
+        found = Residuals(
+            device.empty((count, 4)), device.empty(count, np.int32), device.empty(count), device.empty(count)
+        )
         device.launch(
-            "measure_residuals", count, placed=placed, matches=found.matches, surfels=self.index.struct,
+            "measure_residuals", groups_of(count, kernel_constant("MATCH_BATCH")), points=points, count=count,
+            placement=self.struct, surfels=self.index.struct, placed=found.placed, matches=found.matches,
             distances=found.distances_mm, sideways=found.sideways,
         )  # fmt: skip
         return found
 
 
-def _runner(index: SurfaceIndex, sample: Buffer) -> Callable[..., Buffer]:
+def _runner(index: SurfaceIndex, points: int) -> Callable[..., Any]:
     """The fits take points that are posed already, so that one recording serves every pose."""
-    return index.device.replay if len(sample) == FORM_POINTS else index.device.run_once
+    return index.device.replay if points in (FORM_POINTS, 2 * FINE.points) else index.device.run_once
 
 
 def _fit_polynomial(device: Device, index: SurfaceIndex, sample: Buffer) -> Buffer:
@@ -117,10 +130,19 @@ def _fit_polynomial(device: Device, index: SurfaceIndex, sample: Buffer) -> Buff
     return placement.coefficients
 
 
-def _fit_warp(device: Device, index: SurfaceIndex, sample: Buffer, coefficients: Buffer) -> Buffer | None:
-    surface, count, unwarped = index.surface, len(sample), Placement(index, np.eye(4), coefficients)
+def _compare(device: Device, index: SurfaceIndex, sample: Buffer, coefficients: Buffer, warp: bool) -> Comparison:
+    placement = Placement(index, np.eye(4), coefficients)
+    formed = placement.place(sample)
+    if warp:
+        placement = _warped(placement, sample, index.match(formed))
+    found = placement.residuals(sample)
+    return Comparison(placement.shifts, formed, found, index.free_space.clearances(found.placed, found.distances_mm))
+
+
+def _warped(unwarped: Placement, sample: Buffer, matches: Buffer) -> Placement:
+    index, device, surface, count = unwarped.index, unwarped.index.device, unwarped.index.surface, len(sample)
     placement, columns = replace(unwarped, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
-    matches, struct, last_mm = index.match(unwarped.place(sample)), placement.struct, _least_tolerance_mm(surface)
+    struct, last_mm = placement.struct, _least_tolerance_mm(surface)
     for tolerance_mm in np.geomspace(
         max(4 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
     ).tolist():
@@ -129,7 +151,7 @@ def _fit_warp(device: Device, index: SurfaceIndex, sample: Buffer, coefficients:
             tolerance_mm=tolerance_mm, columns=columns,
         )  # fmt: skip
         device.launch("step_warp", len(index.nodes), columns=columns, point_count=count, placement=struct)
-    return placement.shifts
+    return placement
 
 
 def _least_tolerance_mm(surface: Surface) -> float:

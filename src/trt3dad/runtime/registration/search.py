@@ -6,11 +6,12 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.geometry.frames import frame_along, transform
 from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.part import Part
-from trt3dad.runtime.registration.icp import distinct, refine
+from trt3dad.runtime.registration.icp import distinct, refine, without_repeats
 from trt3dad.runtime.registration.template import InitialPoses, Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import APART, COARSE, EDGE_EVERY, FINE, MEDIUM, RIVALS
 from trt3dad.runtime.sensor import Viewpoint
 
+_HOPELESS_TIMES, _HOPELESS_PLUS = 3.0, 0.2  # a cost so far above the best one's is no rival's, unless parts bend
 _LEAST_FRONT = 0.15  # of the template, which a ring of views shows from all sides
 
 
@@ -27,7 +28,11 @@ def starting_poses(initial: InitialPoses, part: Part, viewpoint: Viewpoint | Non
 def with_edges(points_mm: Array, edges_mm: Array) -> Array:
     """Two samples in random order as one, any number of whose first points has its share of edges. Their `w` is -1."""
     count = min(len(edges_mm), len(points_mm) // (EDGE_EVERY - 1))
-    return np.insert(points_mm, np.arange(count) * (EDGE_EVERY - 1), with_w(edges_mm[:count], -1), axis=0)
+    faces = count * (EDGE_EVERY - 1)
+    mixed = np.concatenate(
+        [with_w(edges_mm[:count], -1)[:, None], points_mm[:faces].reshape(count, EDGE_EVERY - 1, 4)], axis=1
+    )
+    return np.concatenate([mixed.reshape(-1, 4), points_mm[faces:]])
 
 
 def edges_mm(surface: Surface, part: Part, viewpoint: Viewpoint | None) -> Array:
@@ -52,12 +57,16 @@ def search(index: SurfaceIndex, part: Part, starts: Array, viewpoint: Viewpoint 
     surface = index.surface
     # Steep walls come and go with the view, and would favour whichever pose lays them on the taught ones.
     faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
-    sample = part.device.upload(with_edges(faces_mm[: FINE.points], edges_mm(surface, part, viewpoint)))
-    poses, costs = refine(index, sample[: COARSE.points], starts, COARSE.tolerances, coarse=True)
+    sample_mm = with_edges(faces_mm[: FINE.points], edges_mm(surface, part, viewpoint))
+    poses, costs = refine(index, sample_mm[: COARSE.points], starts, COARSE.tolerances, coarse=True)
     poses = face_up(surface, poses[np.argsort(costs, kind="stable")], part, viewpoint)[: len(poses) // 10 + 32]
-    poses, costs = refine(index, sample[: MEDIUM.points], poses, MEDIUM.tolerances, coarse=True)
+    poses = without_repeats(poses, surface.size_mm)
+    poses, costs = refine(index, sample_mm[: MEDIUM.points], poses, MEDIUM.tolerances, coarse=True)
     apart = max(APART, 6 * surface.flex_mm / surface.size_mm)  # a bow makes up for smaller differences
+    if not surface.flex_mm:
+        hopeful = ~(costs > _HOPELESS_TIMES * costs.min() + _HOPELESS_PLUS)
+        poses, costs = poses[hopeful], costs[hopeful]
     poses, costs = refine(
-        index, sample[: FINE.points], distinct(poses, costs, surface.size_mm, RIVALS, apart), FINE.tolerances
+        index, sample_mm[: FINE.points], distinct(poses, costs, surface.size_mm, RIVALS, apart), FINE.tolerances
     )
     return distinct(poses, costs, surface.size_mm, RIVALS, apart), float(costs.min())

@@ -25,8 +25,6 @@ class Probes(NamedTuple):
 
     points: Buffer
     kinds: Array
-    causes_mm: Array | None = None
-    """The point of a face or an edge that each one stands for, if not itself."""
 
     @classmethod
     def of_faces(cls, points: Buffer) -> "Probes":
@@ -39,7 +37,13 @@ class Probes(NamedTuple):
         edges_mm, steps_mm = with_w(edges_mm, 0), outwards * view.projection.pixel_mm
         points = view.device.upload(np.vstack([faces_mm, edges_mm - steps_mm, edges_mm + steps_mm]))
         kinds = np.repeat([_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE], [len(faces_mm), len(edges_mm), len(edges_mm)])
-        return cls(points, kinds, np.vstack([faces_mm, *[with_w(edges_mm, -1)] * 2]))
+        return cls(points, kinds)
+
+    def causes_mm(self, placed_mm: Array) -> Array:
+        """The point of a face or an edge that each one stands for. An edge lies midway between its two."""
+        faces = np.count_nonzero(self.kinds == _ON_FACE)
+        edges_mm = with_w(placed_mm[faces:].reshape(2, -1, 4).sum(axis=0) / 2, -1)
+        return np.concatenate([placed_mm[:faces], edges_mm, edges_mm])
 
 
 def least_contradicted(
@@ -56,23 +60,16 @@ def least_contradicted(
     Any motion flatters them, so the best few are then fitted anew and tried on all the points.
     """
     index, device = placement.index, placement.index.device
-    excess, placed = _contradictions(placement, probes.points, probes.kinds, clear_mm)
+    excess, placed_mm = _contradictions(placement, probes.points, probes.kinds, clear_mm)
     if np.count_nonzero(excess) < 3:
         return placement
     worst = np.flatnonzero(excess)
     worst = worst[np.argsort(-excess[worst], kind="stable")[: 4 * TELLTALES]]
-    placed_mm, motions = device.download(placed), np.concatenate([np.eye(4)[None], motions])
+    motions = np.concatenate([np.eye(4)[None], motions])
     anchors = np.arange(0, len(placed_mm), len(placed_mm) // TELLTALES + 1)
     if not slide:
-        causes_mm = (
-            placed_mm if probes.causes_mm is None else device.download(placement.place(device.upload(probes.causes_mm)))
-        )
-        motions, costs = refine(
-            index,
-            device.upload(causes_mm[np.r_[worst[:: len(worst) // TELLTALES + 1], anchors]]),
-            motions,
-            FINE.tolerances[:3],
-        )
+        causes_mm = probes.causes_mm(placed_mm)[np.r_[worst[:: len(worst) // TELLTALES + 1], anchors]]
+        motions, costs = refine(index, causes_mm, motions, FINE.tolerances[:3])
         motions = motions[costs <= costs[0] + _NEARLY]
     rows = np.r_[worst, anchors]
     moved_mm = (motions[:, :3, :3] @ placed_mm[rows, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
@@ -91,16 +88,16 @@ def least_contradicted(
     return best
 
 
-def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm: float) -> tuple[Array, Buffer]:
+def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm: float) -> tuple[Array, Array]:
     """From 0 to 2 for each probe, or 4 for an edge in mid-air; and where each lies on the template."""
     index, found = placement.index, placement.residuals(points)
     in_air = index.free_space.clearances(found.placed, found.distances_mm)
-    distances_mm, sideways, clearances_mm, matches = index.device.download_all(
-        found.distances_mm, found.sideways, in_air, found.matches
+    distances_mm, sideways, clearances_mm, matches, placed_mm = index.device.download_all(
+        found.distances_mm, found.sideways, in_air, found.matches, found.placed
     )
     off = (np.abs(distances_mm) / clear_mm - 1).clip(0, 2)
     if index.surface.closed:
-        return off, found.placed
+        return off, placed_mm
     # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
     inland = (sideways < 1) & index.inland[matches]
     in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_SPACINGS * index.surface.spacing_mm)
@@ -111,4 +108,4 @@ def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm
             off * np.where(inland, 1, _NEAR_EDGE * ((kinds == _ON_FACE) & (sideways < 1))),
             in_air_clearly * (2 + 2 * (kinds == _INSIDE_EDGE)),
         ),
-    ), found.placed
+    ), placed_mm

@@ -116,7 +116,7 @@ class SurfaceIndex:
             "match_surfels",
             tries * groups_of(len(points), kernel_constant("MATCH_BATCH")),
             points=points,
-            point_count=len(points),
+            point_count=points.count,
             poses=poses,
             surfels=self.struct,
             matches=matches,

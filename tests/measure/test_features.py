@@ -114,7 +114,7 @@ def test_the_holes_and_studs_of_a_real_profiler_scan(data):
     camera = read_camera(data / "profiler/blocks.camera.json")
     drawing = calibrate([data / "profiler/blocks.png"], camera=camera, settings=Settings(checks=("shape",))).drawing
     found = sorted((feature.kind, round(feature.width_mm / 5) * 5) for feature in drawing.survey.features)
-    assert found == [("hole", 10), ("hole", 10), ("hole", 30), *[("pin", 20)] * 3, *[("slot", 10)] * 4]
+    assert found == [("hole", 10), ("hole", 10), ("hole", 30), *[("pin", 20)] * 4, *[("slot", 10)] * 4]
 
 
 def test_a_glint_in_the_place_of_a_hole_is_no_hole():

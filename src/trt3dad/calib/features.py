@@ -129,8 +129,11 @@ def _with_heights(view: TopView, outline: Feature, void_mm: float, step_mm: floa
     is_pin, radius_mm = outline.kind == "pin", outline.width_mm / 2
     inner = view.at(places - normals * 2 * view.cell_mm)
     rings = places + normals * view.cell_mm * np.arange(2, 2 + _SHADOW_CELLS * is_pin + 4)[:, None]
-    lit, each = (view.at(rings[:-3]) > void_mm).argmax(axis=0), np.arange(len(places))
-    outer, beyond = view.at(rings[lit, each]), view.at(rings[lit + 3, each])
+    # The face begins beyond any shadow, and beyond the foot of a dome whose contour this is.
+    rings_mm, each = view.at(rings), np.arange(len(places))
+    gentle = np.abs(np.diff(rings_mm, axis=0))[:-2] < max(step_mm, view.cell_mm)
+    lit = ((rings_mm[:-3] > void_mm) * (1 + gentle)).argmax(axis=0)
+    outer, beyond = rings_mm[lit, each], rings_mm[lit + 3, each]
     rises_mm, on_face = (inner - outer) * (1 if is_pin else -1), outer > void_mm
     if (rises_mm > step_mm / 2).mean() < _ALL_AROUND or on_face.mean() < 0.5:
         return None

@@ -40,8 +40,7 @@ ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, f
   });
 }
 
-// A box in the template's frame is the three rows that take it to the cube of ±1, and a fourth with its bore: a box
-// with a bore of 0 or more stands for the tube in it.
+// A box in the template's frame is the three rows that take it to the cube of ±1.
 struct Sampling {
   View view;                  // from the template's frame
   const int* pixels;          // null for a whole scan
@@ -87,10 +86,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim) & through_face;
     }
     for (int box = 0; box < sampling.ignored_count; ++box) {
-      Vecs inside = transformed(sampling.ignored + 4 * box, point);
-      float bore = sampling.ignored[4 * box + 3].x;
-      Floats x2 = squared(inside.x), y2 = squared(inside.y), across2 = bore < 0.f ? greater(x2, y2) : x2 + y2;
-      judged &= (greater(across2, squared(inside.z)) > 1.f) | (across2 < bore * magnitude(bore));
+      Vecs inside = transformed(sampling.ignored + 3 * box, point);
+      judged &= greater(greater(squared(inside.x), squared(inside.y)), squared(inside.z)) > 1.f;
     }
     store(bins + i.first, found, i.live), store(patches + i.first, patch, i.live);
     store(cells + i.first, judged ? cell : ints(-1), i.live);

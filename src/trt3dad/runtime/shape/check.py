@@ -1,5 +1,6 @@
 """Holds a part's deviations, its completeness and its size against their limits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -82,7 +83,9 @@ class ShapeCheck:
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))
             if presence.edges and ratios["blind_px"] <= 1:  # the border of a blind patch is no edge of the part
-                moved = map(self._as_stated, finder.moved_edges(presence.edges, limits["outline_mm"]))
+                moved: Iterable[Fault] = map(self._as_stated, finder.moved_edges(presence.edges, limits["outline_mm"]))
+                clear_mm = template.surface.sight.clear_mm
+                moved = (fault for fault in moved if not explained.is_at_a_moved_rim(fault, clear_mm))
                 faults += [fault for fault in moved if not any(map(fault.meets, faults))]
             faults = sorted(
                 faults + [fault for fault in seen + by_depth if fault.score <= 1], key=lambda fault: -fault.score

@@ -80,7 +80,7 @@ class Deviations:
                 "measure_edge_distances", image.pixels, heights=view.heights, width=image.shape[1],
                 step_mm=view.step_mm, cliff_mm=CLIFF * view.step_mm, distances=edge_distances,
             )  # fmt: skip
-        boxes = np.reshape([zone.rows for zone in zones if zone.ignored], (-1, 4, 4))
+        boxes = np.reshape([zone.T_cube_template[:3] for zone in zones if zone.ignored], (-1, 3, 4))
         sampling = kernel_struct(
             "Sampling",
             view=(image or Projection(np.eye(4), np.zeros(4), 1.0)).struct,

@@ -49,6 +49,14 @@ class Explained:
     def excusing(self, fault: Fault) -> Fault:
         """For what the lines of sight found, which see the tops where they are."""
         for top in self.tops:
-            if top.defect_depth_mm and fault.defect.depth_mm and top.holds(fault.points_mm).mean() > 1 - ZONE_SHARE:
+            if top.defect_depth_mm and fault.defect.depth_mm and _lies_in(fault, top):
                 return replace(fault, score=min(fault.score, abs(fault.defect.depth_mm) / top.defect_depth_mm))
         return fault
+
+    def is_at_a_moved_rim(self, fault: Fault, clear_mm: float) -> bool:
+        """An outline is followed at its usual height, and so is lost where its top has clearly left that."""
+        return any((top.defect_depth_mm or 0) > clear_mm and _lies_in(fault, top) for top in self.tops)
+
+
+def _lies_in(fault: Fault, zone: Zone) -> bool:
+    return bool(zone.holds(fault.points_mm).mean() > 1 - ZONE_SHARE)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -48,17 +47,10 @@ class Zone:
     """Takes the box to the cube from -1 to 1."""
     defect_depth_mm: float | None = None
     defect_area_mm2: float | None = None
-    bore: float | None = None
-    """If set, the zone is only the tube in the box, from this share of its radius outwards."""
 
     @property
     def ignored(self) -> bool:
         return self.defect_depth_mm is None and self.defect_area_mm2 is None
-
-    @cached_property
-    def rows(self) -> Array:
-        """As the kernels take it: the cube's three rows, and then the bore, which is -1 for a box."""
-        return np.vstack([self.T_cube_template[:3], (-1.0 if self.bore is None else self.bore, 0, 0, 0)])
 
     def holds(self, points_mm: Array) -> Array:
         return inside_any([self], points_mm)
@@ -68,13 +60,11 @@ def inside_any(zones: Sequence[Zone], points_mm: Array, margin_mm: float = 0.0) 
     """A margin grows the boxes."""
     if not zones or not points_mm.size:
         return np.zeros(points_mm.shape[:-1], bool)
-    rows = np.array([zone.rows for zone in zones], np.float32).transpose(1, 2, 0)
+    rows = np.array([zone.T_cube_template[:3] for zone in zones], np.float32).transpose(1, 2, 0)
     x, y, z = (
-        np.abs(points_mm[..., :3] @ row[:3] + row[3]) - margin_mm * np.linalg.norm(row[:3], axis=0) for row in rows[:3]
+        np.abs(points_mm[..., :3] @ row[:3] + row[3]) - margin_mm * np.linalg.norm(row[:3], axis=0) for row in rows
     )
-    bores = rows[3, 0]
-    across = np.where(bores < 0, np.maximum(x, y).clip(0), np.sqrt(x * x + y * y))
-    return np.asarray(((across <= 1) & (across >= bores) & (z <= 1)).any(axis=-1))
+    return np.asarray(((x <= 1) & (y <= 1) & (z <= 1)).any(axis=-1))
 
 
 @dataclass(frozen=True)

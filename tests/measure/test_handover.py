@@ -1,0 +1,68 @@
+"""A stated tolerance loosens only its own dimension."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from tests.measure.plates import PLATE, judged, scan, taught
+from trt3dad import apply_spec
+from trt3dad.calib.spec_file import parse_spec
+from trt3dad.sim.flaws import Flaw
+from trt3dad.sim.machined import Feature
+
+WIDE = """[features]
+part = { length = { tolerance_mm = 1.5 }, flatness = { tolerance_mm = 0.4 } }
+hole_1 = { position = { tolerance_mm = 1.5 } }
+slot_1 = { position = { tolerance_mm = 1.5 }, length = { tolerance_mm = 2.5 } }
+pin_1 = { position = { tolerance_mm = 1.0 }, height = { tolerance_mm = 0.8 } }
+"""
+LOW_PIN = PLATE.changed("pin_1", height_mm=3.4)
+SLOT_ENDS = [Feature(x, -8, 5, 4, name=str(x), kind="slot") for x in (-15.5, -8.5)]
+
+
+@cache
+def wide():
+    return apply_spec(taught(), parse_spec(WIDE))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        PLATE.changed("slot_1", x_mm=-11.3, y_mm=-7, length_mm=14),
+        LOW_PIN,
+        LOW_PIN.changed("pin_1", x_mm=17.7),
+        PLATE.changed("pin_1", height_mm=4.6).changed("hole_1", y_mm=8).resized(longer_mm=1, bow_mm=0.3),
+    ],
+    ids=["slot", "low pin", "moved pin", "several"],
+)
+def test_a_part_may_use_several_tolerances_at_once(part):
+    assert judged(wide(), scan(part))[0].reason == ""
+
+
+@pytest.mark.parametrize(
+    ("part", "flaws", "reason"),
+    [
+        (PLATE.resized(thicker_mm=0.3), [], "too high"),
+        (PLATE.resized(thicker_mm=-0.3), [], "too low"),
+        (PLATE.resized(thicker_mm=-0.4, bow_mm=0.3), [], "too low"),
+        (LOW_PIN.resized(thicker_mm=0.6), [], "too high"),
+        (replace(PLATE, width_mm=34.8).resized(longer_mm=1), [], "too wide"),
+        (PLATE.without("slot_1").adding(SLOT_ENDS[0]).adding(SLOT_ENDS[1]), [], "slot_1"),
+        (PLATE, [Flaw((18.7, 8, 7), 3.5, -1.5)], "pin_1"),
+        (LOW_PIN, [Flaw((17, 8, 6.4), 3, -0.5)], "pin_1"),
+        (PLATE, [Flaw((-14.3, 9, 3), 3, -0.8)], "hole_1"),
+        (PLATE, [Flaw((25.5, -5, 3), 3, -0.8)], "dent"),
+    ],
+    ids=["thick", "thin", "thin and bowed", "thick under a low pin", "wide", "swarf", "chip", "top", "rim", "end"],
+)
+def test_what_no_tolerance_explains_is_still_rejected(part, flaws, reason):
+    (result,) = judged(wide(), scan(part, flaws=flaws))
+    assert result.verdict == "reject"
+    assert reason in result.reason
+
+
+def test_a_stated_height_lets_the_part_be_thicker():
+    bank = apply_spec(taught(), parse_spec("[features.part]\nheight = { tolerance_mm = 0.6 }"))
+    within, beyond = judged(bank, *(scan(PLATE.resized(thicker_mm=mm)) for mm in (0.45, 0.75)))
+    assert (within.reason, beyond.reason[:11]) == ("", "part is 0.7")

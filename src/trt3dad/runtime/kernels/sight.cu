@@ -80,7 +80,7 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
     Ints state = foreign & covered ? ints(MASKED) : hidden | (height == 0.f) ? ints(UNEXPECTED) : ints(SEEN);
     state = found < 0 ? ints(OUT_OF_VIEW) : (height == 0.f) & (clearance > scan.clear_mm) ? ints(BLIND) : state;
     state = cosine > scan.squarely ? state : ints(UNEXPECTED);
-    Mask through = (found >= 0) & (height > 0.f) & (clearance > scan.clear_mm) & (cosine > scan.squarely / 2);
+    Mask through = (found >= 0) & (height > 0.f) & (clearance > scan.clear_mm) & (cosine > scan.squarely);
     store(sightings + i.first, pixel * VISIBILITIES + (through ? ints(SEEN_THROUGH) : state), i.live);
     store(clearances + i.first, clearance, i.live);
   });

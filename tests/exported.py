@@ -1,3 +1,4 @@
+import fcntl
 import os
 from pathlib import Path
 
@@ -11,8 +12,10 @@ def exported_engines(pytestconfig):
     if chosen := os.environ.get("TRT3DAD_ENGINES"):
         return Path(chosen)
     folder = pytestconfig.rootpath / ".cache/engines"
-    for preset, tower in (("default", "small"), ("paper", "paper")):
-        if not has_tower(folder, tower):
-            pytest.importorskip("open_clip", reason="export needs torch and open_clip; or set TRT3DAD_ENGINES")
-            export_engines(folder, preset)
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # one worker exports, and the others wait for it
+        for preset, tower in (("default", "small"), ("paper", "paper")):
+            if not has_tower(folder, tower):
+                pytest.importorskip("open_clip", reason="export needs torch and open_clip; or set TRT3DAD_ENGINES")
+                export_engines(folder, preset)
     return folder

@@ -7,10 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 USE = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Use\n")[1].split("\n## ")[0]
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_python_example(engines, tmp_path):
     environment = {**os.environ, "TRT3DAD_ENGINES": str(engines), "XDG_DATA_HOME": str(tmp_path)}
 

@@ -48,6 +48,7 @@ def test_a_family_of_unlike_shapes_stops_with_the_checks_that_go_on():
         calibrate([good_scans(name, 1)[0] for name in PART_NAMES[1:5]], settings=GEOMETRY)
 
 
+@pytest.mark.slow
 def test_calibration_works_out_how_the_parts_were_scanned():
     clouds = [PointCloud(frame.points_mm() / 1000) for frame in good_scans(count=3, view="frame")]
     sided, whole = calibrate(clouds, settings=GEOMETRY).sensor, taught().sensor
@@ -73,6 +74,7 @@ def test_the_reported_smallest_dent_is_near_what_is_caught(device):
 
 
 @pytest.mark.parametrize(("scans", "view"), [(0, "whole"), (3, "whole"), (3, "frame")])
+@pytest.mark.slow
 def test_a_cad_mesh_as_the_template(device, tmp_path, scans, view):
     trimesh = pytest.importorskip("trimesh")
     mesh = build_part("bracket")

@@ -5,6 +5,7 @@ from trt3dad import DepthFrame, Detector, Settings, calibrate, read_camera, read
 from trt3dad.io.recordings import read_recording
 
 
+@pytest.mark.slow
 def test_castle(data, engines, device):
     camera, paths = read_camera(data / "castle.camera.json"), sorted((data / "castle").glob("*.png"))
     bank = calibrate(paths[::4], settings=Settings.preset(scene={"max_depth_mm": 330}), camera=camera, engines=engines)
@@ -26,6 +27,7 @@ def test_castle(data, engines, device):
     assert np.linalg.norm(dented.defects[0].center_mm - frame.points_mm()[200 * 640 + 380]) < 10
 
 
+@pytest.mark.slow
 def test_cartons(data, engines, device):
     bank = calibrate([data / f"cartons/small_box_{number}_raw.ply" for number in (1, 2, 4, 5, 6)], engines=engines)
     names = ["small_box_8", "small_box_10", "medium_box_0", "medium_box_1"]
@@ -34,6 +36,7 @@ def test_cartons(data, engines, device):
     assert verdicts == ["pass", "pass", "reject", "reject"]
 
 
+@pytest.mark.slow
 def test_a_ring_of_views_joins_into_one_template(data, engines, device):
     paths = sorted((data / "bunny").glob("*.xyz"))
     bank = calibrate(paths[::3], engines=engines)
@@ -43,6 +46,7 @@ def test_a_ring_of_views_joins_into_one_template(data, engines, device):
     assert verdicts.count("pass") >= 18  # 20 to 23 of the 24, depending on how sums round
 
 
+@pytest.mark.slow
 def test_a_lone_scan_in_coarse_depth_steps_passes_its_own_bank(data, device):
     pytest.importorskip("rosbags")
     scan = next(read_recording(data / "recordings/pointcloud2.bag")).scan

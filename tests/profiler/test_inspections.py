@@ -69,6 +69,7 @@ def test_a_panels_dent_is_rejected():
         assert [defect.kind for defect in detector.inspect(panel(20, -1)).defects] == ["dent"]
 
 
+@pytest.mark.slow
 def test_one_real_scan_teaches_a_disc_that_is_then_turned(data):
     camera = read_camera(data / "profiler/disc.camera.json")
     settings = SETTINGS.changed(scene={"box_mm": (15, 10, 109, 146, 142, 150)})
@@ -91,6 +92,7 @@ def tray(columns, rows, bad, slope=0.0):
     return (*scene(7, [-FLAW_MM * (number in bad) for number in range(1, len(places_mm) + 1)], places_mm), places_mm)
 
 
+@pytest.mark.slow
 def test_a_tray_of_24_names_its_bad_parts(tmp_path):
     teach(height_map).save(tmp_path / "a.bank")
     heights, flaws_mm, places_mm = tray(6, 4, {7, 18}, slope=0.15)

@@ -177,6 +177,7 @@ def test_calibration_reports_the_sizes_that_it_catches():
     assert 1 < smallest_px["shift"] <= 4
 
 
+@pytest.mark.slow
 def test_two_like_bad_references_are_both_named_and_left_out():
     hole = next(feature.name for feature in PART.features if feature.kind == "hole")
     scans = good(7)

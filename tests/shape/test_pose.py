@@ -56,6 +56,7 @@ def test_a_fixtured_bank_takes_parts_only_as_they_were_taught(device):
     assert detector.inspect(PointCloud(scans[4].points * [1, -1, -1])).verdict == "reject"
 
 
+@pytest.mark.slow
 def test_each_resting_pose_gets_a_template(device):
     faces = {
         name: good_scans(name, 4, view="frame") for name in ("bracket", "housing")
@@ -67,6 +68,7 @@ def test_each_resting_pose_gets_a_template(device):
     assert [(result.verdict, result.pose.template) for result in results] == [("pass", 0), ("pass", 1)]
 
 
+@pytest.mark.slow
 def test_views_from_opposite_sides_join_with_one_boss(device):
     def block(x, y, z):
         return np.minimum(extruded(rectangle(x, y, 40, 25, 1), z, 0, 30), extruded(disc(x, y, (20, 8), 8), z, 0, 36))

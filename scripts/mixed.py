@@ -87,10 +87,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--types", type=int, default=20)
     parser.add_argument("--good", type=int, default=15, help="parts of each type, two or more; the first is not timed")
-    parser.add_argument("--seed", type=int, default=7000)
+    parser.add_argument("--seed", type=int, default=7000, help="draws the types; the limits were tuned on 7000")
     parser.add_argument("--sensor", choices=SENSORS, default="fine")
     parser.add_argument("--banks", type=Path, help="a folder that keeps the banks between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (options.banks or Path(scratch)) / options.sensor
+        folder = (options.banks or Path(scratch)) / f"{options.sensor}-{options.seed}"
         sys.exit(not measure(options.types, options.good, options.seed, SENSORS[options.sensor], folder))

@@ -83,7 +83,7 @@ def without_repeats(poses: Array, size_mm: float) -> Array:
     coordinates = _coordinates(poses, size_mm)
     products = coordinates @ coordinates.T
     same = products.diagonal() + products.diagonal()[:, None] - 2 * products < _SAME**2
-    return poses[same.argmax(axis=0) == np.arange(len(poses))]
+    return poses.compress(same.argmax(axis=0) == np.arange(len(poses)), axis=0)
 
 
 def _coordinates(poses: Array, size_mm: float) -> Array:

@@ -68,12 +68,15 @@ def test_a_pass_that_is_withdrawn_from_the_plc_is_withdrawn_everywhere(bank, fra
         assert plc.trigger(7)[0] & PASS
         plc.acknowledge()
         assert plc.trigger(8)[0] & PASS
+        picture = f"/v1/results/{served.http.get('/page/state').json()['live']['picture']}/heatmap.jpg"
+        as_a_pass = served.http.get(picture).content
         camera.state = "gone"
         kept, given, fault, notice = until(lambda: len(served.records) == 4 and served.records)
         assert (notice.origin, notice.verdict, notice.part, notice.withdraws) == ("withdrawal", "invalid", 8, given.id)
         assert "the pass of Part 8 was withdrawn" in served.http.get(f"/v1/results/{given.id}").json()["reason"]
         assert [result["id"] for result in served.http.get("/v1/results?verdict=pass").json()] == [kept.id]
         until(lambda: served.http.get(f"/v1/results/{given.id}/scan.npz").is_success)
+        assert served.http.get(picture).raise_for_status().content != as_a_pass
         state = served.http.get("/page/state").json()
     assert state["live"]["counts"] == state["figures"]["counts"] == {"pass": 1, "reject": 0, "empty": 0, "invalid": 2}
     assert summarise(tmp_path, None, None).counts == (1, 0, 2)

@@ -192,12 +192,14 @@ def test_a_restart_without_its_history_gives_the_plc_no_old_pass(bank, folder, w
         assert "whether 2 of the folder's files have been judged" in served.records[0].reason
 
 
-def test_a_share_that_comes_back_gives_the_plc_no_old_pass(bank, folder, write, tmp_path):
-    with wired([bank], None, name=str(folder)) as (served, plc):
+@pytest.mark.parametrize("mode", ["frame", "trigger"])
+def test_a_share_that_comes_back_gives_the_plc_no_old_pass(bank, folder, write, tmp_path, mode):
+    with wired([bank], None, name=str(folder), mode=mode, trigger_timeout_s=TIMEOUT_S) as (served, plc):
         write("good")
-        plc.wait(PASS)
+        until(lambda: served.records and (mode == "trigger" or plc.read()[0] & PASS))
         plc.acknowledge()
         (folder / "00.npz").rename(tmp_path / "away")
         served.station.feed.source.arrivals.look()
+        plc.modbus.write_register(0, int(mode == "trigger"))
         (tmp_path / "away").rename(folder / "00.npz")
-        assert plc.wait(VALID)[4:6] == [0, NOT_JUDGED]
+        assert plc.wait(VALID)[5] == NOT_JUDGED

@@ -110,6 +110,8 @@ class FileTriggerGate(TriggerGate):
         self._delays_s: deque[float] = deque(maxlen=8)
 
     def admit(self, frame: Frame, foreground: Foreground | None) -> list[Job]:
+        if frame.late:
+            return [_set_aside(frame, "the scan is an old one that has come back; give each trigger a new scan")]
         if self.waiting and frame.appeared_s > self.waiting[0].time_s:
             self._files.append(frame)
             return []

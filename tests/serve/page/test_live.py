@@ -4,6 +4,7 @@ import time
 import pytest
 
 from tests.serve.harness import FakeCamera, free_port, running, until, upload
+from trt3dad.io.scans import encode_scan
 
 expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = "<img src=x onerror=alert(1)>.npz"
@@ -49,6 +50,17 @@ def test_a_lost_camera_replaces_the_pass(page, bank, frames):
         expect(page.locator("#faults")).to_contain_text("No device connected")
         expect(page.locator("#heatmap")).to_be_hidden()
         camera.state = "working"
+        expect(page.locator("#verdict")).to_have_text("pass")
+
+
+@pytest.mark.slow
+def test_the_pass_of_a_file_from_before_the_start_is_not_shown_as_current(page, bank, frames, tmp_path):
+    (tmp_path / "old.npz").write_bytes(encode_scan(frames.good))
+    with running([bank], name=str(tmp_path)) as served:
+        page.goto(served.url)
+        expect(page.locator("#part-name")).to_contain_text("old.npz")
+        assert page.locator("#verdict").text_content() == "waiting"
+        (tmp_path / "new.npz").write_bytes(encode_scan(frames.good))
         expect(page.locator("#verdict")).to_have_text("pass")
 
 

@@ -98,10 +98,16 @@ class Board:
             failures=failures,
         )
 
+    def find(self, record_id: int) -> Record | None:
+        return next((record for record in reversed(self.recent.copy()) if record.id == record_id), None)
+
     def held(self, record_id: int) -> Judged | None:
         """One of the few results whose scans are still in memory."""
         held = (*(self._run.shown or ()), *self._offered.copy(), *self._run.failures.copy())
-        return next((judged for judged in held if judged.record.id == record_id), None)
+        judged = next((judged for judged in held if judged.record.id == record_id), None)
+        if judged and (now := self.find(record_id)) and now.verdict != judged.record.verdict:
+            return judged._replace(record=now)
+        return judged
 
     def _withdraw(self, notice: Record) -> Record | None:
         for index, record in enumerate(self.recent):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from trt3dad.errors import ScanError
 from trt3dad.io.heatmap import render_heatmap
 from trt3dad.io.scans import decode_scan
+from trt3dad.runtime.result import Verdict
 from trt3dad.runtime.scan import Scan
 from trt3dad.serve.archive import find_record, read_scan_bytes
 from trt3dad.serve.inbox import UnavailableError
@@ -23,11 +24,13 @@ class Painter:
     def __init__(self, station: Station, board: Board, history: HistorySettings, live: Pacer, browsing: Pacer) -> None:
         self._station, self._board, self._history = station, board, history
         self._live, self._browsing = live, browsing
-        self._pictures: dict[int, bytes] = {}
+        self._pictures: dict[tuple[int, Verdict | None], bytes] = {}
 
     async def picture(self, record_id: int, live: bool) -> bytes | None:
         """A JPEG, if the result's scan is still to be had. A live one never waits, since it would be out of date."""
-        if jpeg := self._pictures.get(record_id):
+        recent = self._board.find(record_id)
+        key = record_id, recent.verdict if recent else None  # a picture bears its verdict, and a pass can be withdrawn
+        if jpeg := self._pictures.get(key):
             return jpeg
         held = self._board.held(record_id)
         pacer = self._live if live else self._browsing
@@ -35,13 +38,13 @@ class Painter:
             raise UnavailableError("the line is busy; ask for a later picture")
 
         def draw() -> bytes | None:
-            if jpeg := self._pictures.get(record_id):  # another page asked first
+            if jpeg := self._pictures.get(key):  # another page asked first
                 return jpeg
             found = (held.record, held.scan) if held and held.scan is not None else self._stored(record_id)
             return self._draw(*found) if found else None
 
         if jpeg := await pacer.run(draw):
-            self._pictures = dict([*self._pictures.items(), (record_id, jpeg)][-CACHED_PICTURES:])
+            self._pictures = dict([*self._pictures.items(), (key, jpeg)][-CACHED_PICTURES:])
         return jpeg
 
     def _stored(self, record_id: int) -> tuple[Record, Scan] | None:

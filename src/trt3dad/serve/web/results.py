@@ -63,7 +63,7 @@ def result_routes(
     @router.get("/results/{record_id}")
     def result(record_id: RecordId, response: Response) -> Record:
         """A result of this run, or of the history. If its scan is kept, a `Link` header names it."""
-        found = next((record for record in board.recent.copy() if record.id == record_id), None)
+        found = board.find(record_id)
         if history.enabled:
             with _unless_failing(health):
                 found = found or find_record(history.folder, record_id)

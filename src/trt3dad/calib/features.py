@@ -170,7 +170,8 @@ def _crown_mm(view: TopView, pin: Feature, step_mm: float) -> tuple[float, float
     inner_mm, outer_mm = float(radii_mm[crown[-1]]), float(radii_mm[crown[0]])
     margin_mm = min(1.5 * view.cell_mm, (outer_mm - inner_mm) / 2)
     is_disc = crown[-1] == len(radii_mm) - 1
-    return 0.0 if is_disc else inner_mm + margin_mm, outer_mm - margin_mm, float(np.median(rings_mm[crown]))
+    outer_mm -= margin_mm / 3  # the rings began within the edge, and a small top needs all its pixels
+    return 0.0 if is_disc else inner_mm + margin_mm, outer_mm, float(np.median(rings_mm[crown]))
 
 
 def _refined(features: Sequence[Feature], readings: Sequence[Reading]) -> list[Feature]:

@@ -6,10 +6,13 @@ import trimesh
 
 from tests.measure.plates import PLATE, SENSOR, SETTINGS, good_scans, judged, scan, taught
 from trt3dad import Bank, DepthFrame, Settings, add_scans, calibrate, read_camera
+from trt3dad.bench.accuracy.cases import Plan, synthetic_part
 from trt3dad.errors import BankError
 from trt3dad.io.picture import draw_part
+from trt3dad.io.scans import read_mesh
 from trt3dad.sim.curved import CurvedPart
 from trt3dad.sim.scanner import Scanner
+from trt3dad.sim.sensors import SENSORS
 
 TRUTH_MM = {
     "part.length": 52,
@@ -96,6 +99,17 @@ def test_a_tall_part_is_as_long_as_its_rim_whichever_wall_faces_the_sensor():
         [each.measurements[f"part.{key}"].value_mm for key in ("length", "width")] for each in judged(bank, *scans)
     ]
     np.testing.assert_allclose(sizes_mm, [[48, 42]] * len(scans), atol=SENSOR.pixel_mm)
+
+
+@pytest.mark.slow
+def test_a_tower_that_hides_ends_and_holes_neither_moves_the_frame_nor_fails_a_good_part(data):
+    tray = CurvedPart.of(read_mesh(data / "meshes/tray.obj"), 115.0)
+    part = synthetic_part("tray:7000", Scanner(tray, SENSORS["fine"]), Plan(7000, good=16, kinds=()))
+    bank = calibrate(part.references, background=part.background, settings=Settings(checks=("shape",)))
+    bore = max(bank.drawing.survey.features, key=lambda feature: feature.width_mm)
+    assert abs(bore.centre) < SENSOR.pixel_mm
+    results = judged(bank, *(case.load().scan for case in part.cases))
+    assert [result.reason for result in results if "hole_" in result.reason] == []
 
 
 def test_the_picture_shows_each_place_where_its_map_says():

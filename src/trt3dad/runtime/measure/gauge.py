@@ -84,6 +84,7 @@ class Gauge:
         self._calipers = device.upload(calipers.reshape(-1, calipers.shape[-1]))
         axes = [np.exp(1j * feature.angle_rad) * (feature.kind == "slot") for feature in features]
         forms = [(axis.real, axis.imag, feature.form_mm, 0) for axis, feature in zip(axes, features, strict=True)]
+        self._reaches_mm = calipers[: len(features), 0, kernel_constant("CALIPER_REACH")]
         self._forms = device.upload(np.reshape(forms, (-1, 4)))
         self._bends = _cubic_terms(body.face.reshape(-1, 4))
 
@@ -102,13 +103,17 @@ class Gauge:
         features_mm[:, LENGTH] += growth_mm - 2 * fits[:, _FIT["STRETCH"]]
         features_mm[:, HEIGHT] = np.where(self._is_pin, tops_mm - faces_mm, np.nan)
         lit = np.isfinite(rises_mm[0 : 2 * count : 2]).mean(axis=1)
-        found = (fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT) & ~(self._shows_floor & (lit < _UNLIT))
+        # A circle fits the straight edge of a shadow too, but only by growing beyond where the calipers reach.
+        in_reach = np.abs(fits[:, _FIT["GROWTH"]]) < self._reaches_mm
+        found = (fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT) & in_reach & ~(self._shows_floor & (lit < _UNLIT))
         features_mm[~found] = np.nan
-        missing = ~found & np.where(self._is_pin, tops_mm < self._cuts_mm, tops_mm > self._cuts_mm)
+        # Whatever stands far above a hole may only be hiding it.
+        filled = np.abs(tops_mm - self._faces_mm) < self._faces_mm - self._cuts_mm
+        missing = ~found & np.where(self._is_pin, tops_mm < self._cuts_mm, filled)
 
         side_edges = (edges[count:, :, 0] + 1j * edges[count:, :, 1]).astype(complex)
         hidden = edges[count:, :, 2] > self._body.sides[..., 2] + END_PIXELS * self._pixel_mm  # by something taller
-        side_edges[hidden] = np.nan
+        side_edges[hidden] = complex(np.nan, np.nan)
         if len(side_edges):
             ends_mm = (side_edges / SIDE_DIRECTIONS[:, None]).real + self._body.sags_mm
             ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)

@@ -33,41 +33,45 @@ class SpecifiedShape:
         self.targets = [check.target for check in self._checks]
 
     def __call__(self, part: Part, alignment: Alignment) -> tuple[Finding, Alignment]:
-        """With the pose that it was judged in, which for a symmetric part is the one that suits its zones."""
+        """With the pose that it was judged in, which for a symmetric part is the one that suits its drawing."""
         row = self.targets.index(alignment.target)
         check = self._checks[row]
         with self._device.stage("measure"):
             gauged = self._drawing.measure(part, alignment) if row == self._drawn else None
         with self._device.stage("shape"):
             finding = check(part, alignment, gauged.explained if gauged else None)
-            for pose in self._turns_into_zones(part, alignment, finding) if row == self._drawn else ():
+            hidden = bool(gauged and gauged.unmeasured and not gauged.faults and finding.score.ratio <= 1)
+            for pose in self._other_turns(part, alignment, finding, hidden) if row == self._drawn else ():
                 turned = Alignment.at(alignment.target, part, alignment.viewpoint, pose)
                 again = self._drawing.measure(part, turned)
+                if hidden and (again is None or again.unmeasured or again.faults):
+                    continue
                 if (other := check(part, turned, again.explained if again else None)).score.ratio <= 1:
                     finding, alignment, gauged = other, turned, again
                     break
         if row == self._drawn and finding.coverage is not None:
             finding = replace(finding, coverage=finding.coverage * self._heeded_share)
-        posed = gauged and finding.point_scores
-        return self._drawing.joined(gauged, finding) if gauged and posed else self._drawing.unseen(finding), alignment
+        if gauged is None or finding.point_scores is None:  # another side, or no pose fits
+            return self._drawing.unseen(finding), alignment
+        return self._drawing.joined(gauged, finding), alignment
 
     def zones_in(self, alignment: Alignment) -> list[Zone]:
         """The specification's own zones, for points of the part."""
         zones = self._zones if alignment.target is self.targets[self._drawn] else []
         return [replace(zone, T_cube_template=zone.T_cube_template @ alignment.T_template_part) for zone in zones]
 
-    def _turns_into_zones(self, part: Part, alignment: Alignment, finding: Finding) -> list[Array]:
-        """A serial number may be all that tells one end of a part from the other."""
-        if not self._zones or not finding.defects or part.settings.shape.fixtured:
+    def _other_turns(self, part: Part, alignment: Alignment, finding: Finding, hidden: bool) -> list[Array]:
+        """A serial number may be all that tells one end of a part from the other, and a shadow may hide one end."""
+        if not (self._zones if finding.defects else hidden) or part.settings.shape.fixtured:
             return []
-        places_mm = np.array([defect.center_mm for defect in finding.defects]) - part.cloud.origin_mm
-        outside_mm = places_mm[~inside_any(self._zones, apply(alignment.T_template_part, places_mm))]
+        places_mm = np.reshape([defect.center_mm for defect in finding.defects], (-1, 3)) - part.cloud.origin_mm
+        if finding.defects and inside_any(self._zones, apply(alignment.T_template_part, places_mm)).all():
+            return []
         poses = alignment.target.initial.symmetries @ alignment.T_template_part
         up = np.linalg.inv(alignment.T_template_part)[:3, :3] @ self._up
         return [
             pose
             for pose in poses
-            if len(outside_mm)
-            and (alignment.viewpoint is None or pose[:3, :3] @ up @ self._up > 0)
+            if (alignment.viewpoint is None or pose[:3, :3] @ up @ self._up > 0)
             and inside_any(self._zones, apply(pose, places_mm)).all()
         ][:_TURNS_TRIED]

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,13 +14,13 @@ import numpy as np
 from trt3dad.calib.references import Preparer
 from trt3dad.errors import BankError, ScanError
 from trt3dad.io.scans import printable
-from trt3dad.mixed.signature import TypeModel, evenly, signature_of
+from trt3dad.mixed.signature import TypeModel, begin_signature, evenly, signature_of
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Bank, Reference
 from trt3dad.runtime.detector import Detector, Examination, judge
 from trt3dad.runtime.devices import Device, DeviceName
 from trt3dad.runtime.hardware import Hardware
-from trt3dad.runtime.part import FEWEST_POINTS
+from trt3dad.runtime.part import FEWEST_POINTS, Part
 from trt3dad.runtime.resampling import Resampled
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import PointCloud, Scan, points_at
@@ -29,6 +30,8 @@ RIVAL_DISTANCE = 2.5
 """A type is tried if it is at most this much farther than the nearest. A good part's own is within about 1."""
 STRANGER_DISTANCE, STRANGER_FIT = 4.0, 0.9
 """A reject that is farther from a type, or of which less lies on its template, is not of that type."""
+LIKELY_BY = 1.0
+"""A type that is so much nearer in size than any other will hardly lose its lead to the embedding."""
 CLEAR_SCORE = 2.0
 """A bank that scores another type's good scans above this cannot pass that type's parts."""
 
@@ -98,7 +101,7 @@ class MixedDetector:
             raise BankError(f"{name} has another unit than the first bank; calibrate all types on one sensor's scans")
         scans = [reference for reference in bank.references if not reference.is_cad] or bank.references
         references = scans[:: math.ceil(len(scans) / MOST_REFERENCES)]
-        signatures = [signature_of(self._hardware, r.points_mm[evenly(len(r.points_mm))], True) for r in references]
+        signatures = [signature_of(self._hardware, r.points_mm[evenly(len(r.points_mm))]) for r in references]
         self._types[name] = _Type(detector, TypeModel(signatures), references)
         self._may_pass = {pair for pair in self._may_pass if name not in pair}
         pairs = [pair for other in self._types if other != name for pair in ((name, other), (other, name))]
@@ -127,14 +130,22 @@ class MixedDetector:
 
     def _examine(self, outcome: dict[str, object], scan: Scan) -> Examination | None:
         """Notes in `outcome` what the result must say beyond the examination."""
-        with self._hardware.device.stage("type"):
-            if (distances := self._distances(scan)) is None:
+        device = self._hardware.device
+        with device.stage("type"):
+            if (points_mm := self._sample_mm(scan)) is None:
                 return None
+            spreads_mm, finish = begin_signature(self._hardware, points_mm)
+        try:
+            prepared = self._prepare_likeliest(spreads_mm, scan)
+        finally:
+            with device.stage("type"):
+                signature = finish()
+        distances = {name: part_type.model.distance(signature) for name, part_type in self._types.items()}
         farthest = min(distances.values()) + RIVAL_DISTANCE
         rivals = sorted((name for name in distances if distances[name] <= farthest), key=distances.__getitem__)
         trials: list[_Trial] = []
         for name in rivals:
-            if (trial := self._try(name, scan)) is None:
+            if (trial := self._try(name, scan, prepared.get(name))) is None:
                 return None
             if trial.result.verdict == "pass":
                 self._refuse_doubt(name, rivals[len(trials) + 1 :], trials, scan)
@@ -151,8 +162,8 @@ class MixedDetector:
         outcome["bank"] = best.name
         return best.examination
 
-    def _distances(self, scan: Scan) -> dict[str, float] | None:
-        """From each type. None if there is no part."""
+    def _sample_mm(self, scan: Scan) -> Array | None:
+        """None if there is no part."""
         bank = self._first.bank
         scan = bank.scene.isolate(bank.scene.resample(scan).scan)
         if isinstance(scan, PointCloud):
@@ -164,11 +175,19 @@ class MixedDetector:
             return None
         if len(rows) < FEWEST_POINTS:
             raise ScanError(f"only {len(rows)} points are too few to tell the part's type")
-        signature = signature_of(self._hardware, points_at(scan, rows[evenly(len(rows))], bank.settings.unit))
-        return {name: part_type.model.distance(signature) for name, part_type in self._types.items()}
+        return points_at(scan, rows[evenly(len(rows))], bank.settings.unit)
 
-    def _try(self, name: str, scan: Scan) -> _Trial | None:
-        examination = self._types[name].detector.examine(scan)
+    def _prepare_likeliest(self, spreads_mm: Array, scan: Scan) -> dict[str, tuple[Part, Resampled] | None]:
+        """While the encoder runs, the part is cleaned for the type that its size points to, if there is one."""
+        (nearest, name), *others = sorted((t.model.size_distance(spreads_mm), name) for name, t in self._types.items())
+        if not others or others[0][0] > nearest + LIKELY_BY:
+            with suppress(ScanError):  # it will come again if that type is tried
+                return {name: self._types[name].detector.prepare(scan)}
+        return {}
+
+    def _try(self, name: str, scan: Scan, prepared: tuple[Part, Resampled] | None = None) -> _Trial | None:
+        detector = self._types[name].detector
+        examination = detector.check(*prepared) if prepared else detector.examine(scan)
         return _Trial(name, examination, judge(examination)) if examination else None
 
     def _refuse_doubt(self, name: str, untried: list[str], tried: list[_Trial], scan: Scan) -> None:

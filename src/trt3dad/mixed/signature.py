@@ -1,6 +1,6 @@
 """What tells part types apart before any pose is known: a part's spreads in millimetres, and its embedding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.identity.canonical import principal_rotation
 from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.identity.views import describe_views
+from trt3dad.runtime.identity.views import begin_views
 
 POINTS = 4096
 _SETTINGS = IdentitySettings()
@@ -32,16 +32,22 @@ def evenly(count: int) -> Array:
     )
 
 
-def signature_of(hardware: Hardware, points_mm: Array, every_way: bool = False) -> Signature:
+def signature_of(hardware: Hardware, points_mm: Array) -> Signature:
     """The signs of a part's axes are a toss-up, so a good scan is embedded with each, and a new scan only once."""
+    ways = [begin_signature(hardware, points_mm, turn)[1]() for turn in _HALF_TURNS]
+    return Signature(ways[0].spreads_mm, np.concatenate([way.embeddings for way in ways]))
+
+
+def begin_signature(
+    hardware: Hardware, points_mm: Array, turn: Array = _HALF_TURNS[0]
+) -> tuple[Array, Callable[[], Signature]]:
+    """The spreads at once, and what waits for the encoder, in the manner of `Device.aside`."""
     points = np.zeros((len(points_mm), 4), np.float32)
     points[:, :3] = points_mm - points_mm.mean(axis=0)
     rotation, encoder = principal_rotation(points[:, :3]), hardware.encoder(_SETTINGS.tower)
-    turns = _HALF_TURNS if every_way else _HALF_TURNS[:1]
-    views = [describe_views(hardware.device, encoder, points, _SETTINGS, turn @ rotation).features for turn in turns]
-    return Signature(
-        (points[:, :3] @ rotation.T).std(axis=0), np.reshape(views, (len(turns), -1)) / len(views[0]) ** 0.5
-    )
+    views = begin_views(hardware.device, encoder, points, _SETTINGS, turn @ rotation)
+    spreads_mm = (rotation @ points[:, :3].T).std(axis=1)
+    return spreads_mm, lambda: Signature(spreads_mm, views().features.reshape(1, -1) / _SETTINGS.views**0.5)
 
 
 class TypeModel:
@@ -55,5 +61,8 @@ class TypeModel:
 
     def distance(self, signature: Signature) -> float:
         """Under about 1 for a good part of this type."""
-        size = np.linalg.norm(self._spreads_mm - signature.spreads_mm, axis=1).min() / self._unit_mm
-        return float(size + (1 - (self._embeddings @ signature.embeddings[0]).max()) / _COSINE_UNIT)
+        unlikeness = 1 - float((self._embeddings @ signature.embeddings[0]).max())
+        return self.size_distance(signature.spreads_mm) + unlikeness / _COSINE_UNIT
+
+    def size_distance(self, spreads_mm: Array) -> float:
+        return float(np.linalg.norm(self._spreads_mm - spreads_mm, axis=1).min() / self._unit_mm)

@@ -12,7 +12,7 @@ constexpr int MATCH_BATCH = 32;
 INLINE Ints matched(const Surfels& surfels, Mask live, Mask on_edge, Vecs point, Candidates& found) {
   Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
   Mask none = match == NO_SURFEL;
-  Floats gap2 = norm2(point - gather_columns(surfels.grid.columns, surfels.grid.count, none ? ints(0) : match));
+  Floats gap2 = norm2(point - xyz(gather_surfels(surfels, surfels.grid.columns, none ? ints(0) : match)));
   Mask lost = live & (none | (gap2 > squared(surfels.radius_mm)));
   if (count_lanes(lost)) {  // off the surface: a far match, or else the field, says roughly where its foot is
     Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
@@ -168,9 +168,8 @@ GROUP_KERNEL measure_residuals(int batches, const Point* points, int count, Plac
       Points given = load(points, i);
       Vecs point = placed_point(placement, xyz(given));
       Ints match = matched(surfels, i.live, given.w < 0.f, point, found);
-      int room = surfels.grid.count;  // the search has just brought the columns into the cache
-      Vecs centre = gather_columns(surfels.grid.columns, room, match);
-      Vecs normal = gather_columns(surfels.normal_columns, room, match);
+      Vecs centre = xyz(gather_surfels(surfels, surfels.grid.columns, match));
+      Vecs normal = xyz(gather_surfels(surfels, surfels.normal_columns, match));
       DiscOffset offset = offset_from_disc(point, centre, normal, floats(surfels.radius_mm));
       Floats distance = root(norm2(offset.shortest));
       store(placed + first, Points{point.x, point.y, point.z, given.w}, i.live);

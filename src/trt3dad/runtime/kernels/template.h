@@ -24,6 +24,12 @@ INLINE DiscOffset offset_from_disc(Vecs point, Vecs centre, Vecs normal, Floats 
   return {height, reach, normal * height + along * (overhang / (reach + 1e-20f))};
 }
 
+// A search leaves the columns in the cache, so whole scans read their surfels from those.
+INLINE Points gather_surfels(const Surfels& surfels, const float* columns, Ints index) {
+  auto column = [&](int axis) { return gather(columns + axis * surfels.grid.count, index); };
+  return {column(0), column(1), column(2), column(3)};
+}
+
 constexpr int NO_SURFEL = INT32_MAX;
 
 constexpr int MOST_STRETCHES = 8 * LANES;

@@ -53,10 +53,6 @@ INLINE Vecs load_columns(const float* columns, int stride, int first, Mask mask)
   return {load(columns + first, mask), load(columns + stride + first, mask), load(columns + 2 * stride + first, mask)};
 }
 
-INLINE Vecs gather_columns(const float* columns, int stride, Ints index) {
-  return {gather(columns, index), gather(columns + stride, index), gather(columns + 2 * stride, index)};
-}
-
 // A pose is the three rows of [R | t].
 template <class T>
 INLINE Vec3<T> transformed(const Point* pose, Vec3<T> v) {

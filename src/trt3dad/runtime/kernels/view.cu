@@ -18,10 +18,14 @@ ITEM_KERNEL dilate_heights(int count, const float* heights, int width, int radiu
                            float* dilated) {
   for_each_lane(count, [=](Lanes i) {
     with_stencil(i, count, width, radius * stride, [&](auto at) {
-      Floats around = floats(0.f);
-      for (int row = -radius; row <= radius; ++row)
-        for (int column = -radius; column <= radius; ++column)
-          around = greater(around, at(heights, column * stride, row * stride));
+      auto highest = [&](int reach) {
+        Floats found = floats(0.f);
+        for (int row = -reach; row <= reach; ++row)
+          for (int column = -reach; column <= reach; ++column)
+            found = greater(found, at(heights, column * stride, row * stride));
+        return found;
+      };
+      Floats around = radius == 1 ? highest(1) : highest(radius);  // the usual case, unrolled
       store(dilated + i.first, greater(around - drop_mm, at(heights, 0, 0)), i.live);
     });
   });

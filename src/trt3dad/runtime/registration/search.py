@@ -48,7 +48,8 @@ def face_up(surface: Surface, poses: Array, part: Part, viewpoint: Viewpoint | N
         return poses
     points_mm, normals = surface.landmarks(256)
     eyes_mm = poses[:, :3, :3] @ viewpoint.place_mm(part.size_mm) + poses[:, :3, 3]
-    kept = (eyes_mm @ normals.T > np.einsum("ij,ij->i", points_mm, normals)).mean(axis=1) > _LEAST_FRONT
+    fronts = eyes_mm.astype(np.float32) @ normals.T > np.einsum("ij,ij->i", points_mm, normals)
+    kept = fronts.sum(axis=1, dtype=np.int16) > _LEAST_FRONT * len(normals)
     return poses[kept] if kept.any() else poses
 
 

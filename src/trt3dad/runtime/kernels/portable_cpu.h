@@ -100,7 +100,7 @@ class ThreadPool {
     auto wanted = [&] { return (unclaimed_ > 0 || errand_waits_) && worker < threads - 1; };
     for (is_worker_ = true;; run_errand(), work()) {
       // Stay awake across the Python between two launches, and no longer.
-      auto bedtime = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
+      auto bedtime = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
       while (!wanted() && std::chrono::steady_clock::now() < bedtime) std::this_thread::yield();
       if (wanted()) continue;
       std::unique_lock<std::mutex> lock(sleep_);

@@ -43,7 +43,7 @@ def test_a_ring_of_views_joins_into_one_template(data, engines, device):
     with Detector(bank, engines, device) as detector:
         verdicts = [detector.inspect(read_scan(path)).verdict for path in paths if path not in paths[::3]]
     assert len(bank.templates) == 1
-    assert verdicts.count("pass") >= 18  # 20 to 23 of the 24, depending on how sums round
+    assert verdicts.count("pass") >= 21
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ def test_the_true_pose_is_found_even_if_only_a_keyway_tells_it(device, name, vie
     for seed in range(6):
         sample = sampler(name, view=view).sample(FIRST_TEST_SEED + seed)
         result = detector.inspect(sample.scan)
-        assert result.score < 1.25, result.reason  # a wrong twin scores several times that
+        assert result.verdict == "pass", result.reason
         found.append(np.array(result.pose.T_template_scan) @ np.diag([1000, 1000, 1000, 1]) @ sample.T_scan_mesh)
     for T_template_mesh in found[1:]:
         assert degrees_between(T_template_mesh / 1000, found[0] / 1000) < 1.5

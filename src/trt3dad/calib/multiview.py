@@ -62,13 +62,13 @@ def join(preparer: Preparer, references: Sequence[Reference]) -> list[Group]:
     rigid = _groups(preparer, references, Variation(sensor.noise_mm))
     bow_mm = np.median([layer.bow_mm for layer in rigid[0].layers[1:]] or [0])
     agreed = sum(len(group.layers) for group in rigid if len(group.layers) > 1) >= _MOST * count or count == 1
-    if agreed and bow_mm < max(RIGID_BOW * sensor.size_mm, 10 * sensor.noise_mm):
+    if agreed and bow_mm < max(RIGID_BOW[sensor.single_view] * sensor.size_mm, 10 * sensor.noise_mm):
         return rigid
     loose = Variation(max(sensor.noise_mm, LOOSE * sensor.size_mm))
     for variation in [Variation(sensor.noise_mm, FLEX * sensor.size_mm), loose][: 1 if agreed else 2]:
         (first,) = _groups(preparer, references, variation, most=1)
         closer = first.between_mm < _CLOSER * rigid[0].between_mm or len(first.layers) > len(rigid[0].layers)
-        bent = max(layer.bow_mm for layer in first.layers) > FLEX / 2 * sensor.size_mm
+        bent = max(layer.bow_mm for layer in first.layers) > 2 * RIGID_BOW[sensor.single_view] * sensor.size_mm
         if (closer or bent) and len(first.layers) >= _MOST * count and first.between_mm < _alike_mm(sensor):
             # From the part in the middle of the others, each has the least way to bend.
             forms = np.array([layer.coefficients for layer in first.layers])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING, UNSEEN
+from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING, RARE_RESPONSE, UNSEEN
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
@@ -117,5 +117,7 @@ def learn_noise(
     for column, (values, caution) in enumerate(zip(responses, CAUTIONS[scans[0].image is None], strict=True), start=1):
         # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
         largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
-        factors[0, :, column] *= caution * max(np.median(largest), 1)
+        factors[0, :, column] *= (usual := caution * max(np.median(largest), 1))
+        # One rare response widens its own filter, and not the limit that all of them share.
+        places[..., column] *= max(RARE_RESPONSE * largest.max() / usual, 1)
     return [NoiseModel(factors, each, usual_mm, clip) for each in places]

@@ -11,7 +11,7 @@ from trt3dad.calib.shape import TaughtShape
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference, Report
 from trt3dad.runtime.finding import Measures
-from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.geometry.frames import frame_along, transform
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.shape.check import ShapeCheck
 from trt3dad.runtime.shape.deviation import Deviations, bin_of
@@ -125,7 +125,19 @@ class _Trial:
                 inside = np.hypot(at[0] + 0.5 - row, at[1] + 0.5 - column) * each.projection.pixel_mm < size_mm / 2
                 heights_mm[at] = np.maximum(heights_mm[at] - inside * self._drop_mm, 0)
             maps.append(replace(each, heights_mm=heights_mm.ravel()))
-        drilled = replace(surface, surfels_mm=surface.surfels_mm[kept], normals=surface.normals[kept], depth_maps=maps)
+        turns = np.linspace(0, 2 * np.pi, round(np.pi * size_mm / surface.spacing_mm), endpoint=False)
+        spokes = frame_along(self._R @ self._ray)[:, :2] @ [np.cos(turns), np.sin(turns)]
+        rims_mm = (self._on_template_mm[:, None] + size_mm / 2 * spokes.T).reshape(-1, 3)
+        drilled = replace(
+            surface,
+            surfels_mm=surface.surfels_mm[kept],
+            normals=surface.normals[kept],
+            edges_mm=np.vstack([surface.edges_mm, rims_mm], dtype=np.float32),
+            outwards=np.vstack(
+                [surface.outwards, np.tile(-spokes.T, (len(self._on_template_mm), 1))], dtype=np.float32
+            ),
+            depth_maps=maps,
+        )
         return self._check_of(replace(self._template, surface=drilled))
 
     def _check_of(self, template: Template) -> ShapeCheck:

@@ -46,9 +46,11 @@ FEW_POINTS = 30
 """A bin with so many points is trusted by half."""
 UNSEEN = 8.0
 """The variance added at a patch that no held-out scan saw. Each scan that saw it divides that by e."""
-CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.0, 1.0, 1.2, 1.6, 1.3, 1.3)
+CAUTIONS = (1.0, 1.0, 1.2, 1.4, 1.8, 1.0, 1.3), (1.0, 1.4, 1.6, 1.6, 2.0, 1.6, 1.3)
 """By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
-varies more, and so does an excess, which few points make up."""
+varies more, and so does an excess, which few points make up. On patches it also spans faces that the pose leaves a little apart."""
+RARE_RESPONSE = 0.8
+"""A filter's spread is at least this share of its largest response in any good scan."""
 CLEAR_SIGMAS = 6.0
 """A line of sight must pass a point by this many times the noise, and by a pixel."""
 SHADOW_SLOPE = 0.6
@@ -64,8 +66,11 @@ OVERLAPS = 0.3
 """The share of a scan that must lie on a draft for its pose there to be trusted."""
 CONTRADICTS = 0.02
 """Of a scan: with more missing or extra it is another face or another part, and not a good part with a flaw."""
-RIGID_BOW, FLEX, LOOSE = 0.008, 0.04, 0.012
-"""Of the part's size: how far rigid and flexible parts may bow, and the noise that stands for how cartons differ."""
+RIGID_BOW = 0.004, 0.01
+"""Of the part's size, in whole scans and in views: the usual bow of parts that count as rigid. Their limit is some five
+times that, which is as far as a rigid part's deformation follows. In a view, the sensor's own distortion adds to it."""
+FLEX, LOOSE = 0.04, 0.012
+"""Of the part's size: how far flexible parts may bow, and the noise that stands for how cartons differ."""
 SAME_SIZE = 0.04
 """The share by which two resting poses' dimensions may differ."""
 

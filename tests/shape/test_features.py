@@ -172,8 +172,8 @@ def test_a_wrong_object_is_rejected_and_not_drawn_as_sound():
 
 def test_calibration_reports_the_sizes_that_it_catches():
     smallest_px = {name: size_mm / PIXEL_MM for name, size_mm in bank().report.smallest_mm.items()}
-    assert 2 < smallest_px["hole"] <= 9
-    assert 2 < smallest_px["pin"] <= 9
+    assert 2 < smallest_px["hole"] <= 8
+    assert 2 < smallest_px["pin"] <= 8
     assert 1 < smallest_px["shift"] <= 4
 
 

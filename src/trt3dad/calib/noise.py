@@ -84,7 +84,7 @@ def learn_noise(
 
     `white_mm` is the noise between neighbouring points of one scan.
     """
-    filters, count = kernel_constant("FILTERS"), len(scans)
+    filters, count, by_patches = kernel_constant("FILTERS"), len(scans), scans[0].image is None
     factors = np.ones((kernel_constant("FEATURES"), kernel_constant("BINS"), filters), np.float32)
     places = np.ones((count + 1, len(patches), filters), np.float32)
     found = [device.download_all(scan.cells, scan.bins, scan.patches, scan.residuals.distances_mm) for scan in scans]
@@ -103,7 +103,7 @@ def learn_noise(
     learn(0, np.concatenate([each / scan.gain for each, scan in zip(distances_mm, scans, strict=True)]), power=2)
     usual_mm = float(np.median(sample.spreads(factors[..., 0])[::97]))
     # As high as leaves one false point under the limit: a patch averages several, and smooth noise widens the filters.
-    clip = CLIP * (1.5 if scans[0].image is None else min(max(usual_mm / white_mm, 1), 3))
+    clip = CLIP * (1.5 if by_patches else min(max(usual_mm / white_mm, 1), 3))
     responses = np.hstack(
         [
             device.download(
@@ -114,10 +114,10 @@ def learn_noise(
         ]
     )
     firsts = np.cumsum([0, *map(len, cells[:-1])])
-    for column, (values, caution) in enumerate(zip(responses, CAUTIONS[scans[0].image is None], strict=True), start=1):
+    for column, (values, caution) in enumerate(zip(responses, CAUTIONS[by_patches], strict=True), start=1):
         # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
         largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
         factors[0, :, column] *= (usual := caution * max(np.median(largest), 1))
         # One rare response widens its own filter, and not the limit that all of them share.
-        places[..., column] *= max(RARE_RESPONSE * largest.max() / usual, 1)
+        places[..., column] *= max(RARE_RESPONSE[by_patches] * largest.max() / usual, 1)
     return [NoiseModel(factors, each, usual_mm, clip) for each in places]

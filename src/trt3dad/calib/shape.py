@@ -1,5 +1,6 @@
 """Builds a template from a group of good scans, and measures each scan against a template made without it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -30,7 +31,7 @@ from trt3dad.runtime.shape.outline import Outline
 from trt3dad.runtime.shape.presence import by_patches, by_sight
 from trt3dad.runtime.shape.template import NoiseModel, Template, Zone
 
-_FEATURE_PIXELS = 8
+_FEATURE_PIXELS, _WIDEST = 8, 9
 _WINDOWS = ((1, 1), (2, 1), (2, 2), (3, 2), (4, 4))  # radius in pixels, and clearance over the least; widening
 
 
@@ -82,9 +83,11 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     least = replace(
         built.surface.sight, clear_mm=max(CLEAR_SIGMAS * max(group.between_mm, sensor.noise_mm), sensor.spacing_mm)
     )
-    # Few scans, or loosely joined ones, cannot show how far edges wander, so they start from a wider window.
-    loose = group.allowed.noise_mm > sensor.noise_mm
-    windows = _WINDOWS[max(4 - len(group.layers), 3 * loose) :] if sensor.single_view else _WINDOWS[2:3]
+    # Few scans cannot show how far edges wander, so they start from a wider window.
+    windows = _WINDOWS[max(4 - len(group.layers), 0) :] if sensor.single_view else _WINDOWS[2:3]
+    loose_mm = SIGMAS * group.allowed.noise_mm * (group.allowed.noise_mm > sensor.noise_mm)
+    if loose_mm:  # such parts may differ by as much sideways as in depth
+        windows = ((1 + math.ceil(min(loose_mm / sensor.spacing_mm, _WIDEST)), _WINDOWS[-1][1]),)
     biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None
     if biased:  # two scans may be biased opposite ways
         windows = ((2 * sensor.edge_bias_px, _WINDOWS[-1][1]),)
@@ -155,7 +158,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         coefficients.mean(axis=0),
         float(heights_mm.mean()),
         level,
-        SIGMAS * group.allowed.noise_mm * loose,
+        loose_mm,
         list(zones),
     )
     return TaughtShape(

@@ -54,11 +54,11 @@ struct Sampling {
 ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* distances, const float* sideways, Surfels surfels,
                        Sampling sampling, int* bins, int* patches, int* cells) {
   for_each_lane(count, [=](Lanes i) {
-    Ints match = load(matches + i.first, i.live);
+    Ints match = load(matches, i);
     Vecs point = xyz(load(placed, i));
-    Points normal = gather(surfels.normals, match);
-    Floats aside = load(sideways + i.first, i.live);
-    Ints patch = truncated(gather(surfels.grid.points, match).w), cell = patch;
+    Points normal = gather_surfels(surfels, surfels.normal_columns, match);
+    Floats aside = load(sideways, i);
+    Ints patch = truncated(gather_surfels(surfels, surfels.grid.columns, match).w), cell = patch;
     // A deep point tends to match a disc far from under it, so that says something only at a rim.
     Ints found = truncated(normal.w) << 3 * CURVATURE;
     Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS - 2);
@@ -66,11 +66,11 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     Mask judged = aside < (sampling.closed ? INFINITY : 1.f);
     if (sampling.pixels && sampling.closed) {
       // One side leaves the pose some play, and a whole template has no edges to take it up. That shows at its creases.
-      Ints to_steps = gather(sampling.edge_distances, greater(load(sampling.pixels + i.first, i.live), ints(0)));
+      Ints to_steps = gather(sampling.edge_distances, greater(load(sampling.pixels, i), ints(0)));
       Mask near_step = (to_steps < 0) | (lesser(to_steps % BINS, to_steps / BINS % BINS) < EDGE_REACH - 1);
       judged &= !(near_step & ((bin_of(found, CURVATURE) > 1) | (aside >= 1.f)));
     } else if (sampling.pixels) {
-      cell = load(sampling.pixels + i.first, i.live);
+      cell = load(sampling.pixels, i);
       Floats cosine = dot(xyz(normal), towards_eye(sampling.view, point));
       found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
       // Amid a face of the template a small step is no edge: a scratch must not excuse itself.
@@ -81,7 +81,7 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
       // So may one whose ray passes beside the template's face, and not through it.
-      Floats sideways_mm = magnitude(load(distances + i.first, i.live)) * root(greater(1.f - cosine * cosine, floats(0.f)));
+      Floats sideways_mm = magnitude(load(distances, i)) * root(greater(1.f - cosine * cosine, floats(0.f)));
       Mask through_face = sideways_mm < cosine * floats(BINS - bin_of(found, BORDER)) * sampling.view.pixel_mm;
       judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim) & through_face;
     }
@@ -132,7 +132,7 @@ ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise
 }
 
 ITEM_KERNEL tallies_to_sums(int count, const int* tallies, float* sums) {
-  for_each_lane(count, [=](Lanes i) { store(sums + i.first, floats(load(tallies + i.first, i.live)) / QUANTA, i.live); });
+  for_each_lane(count, [=](Lanes i) { store(sums + i.first, floats(load(tallies, i)) / QUANTA, i.live); });
 }
 
 // One level of the à trous blur: the taps 1, 2, 1 both ways, `stride` pixels apart.
@@ -202,8 +202,8 @@ ITEM_KERNEL filter_cells(int count, const float* levels, int width, float* respo
 ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise noise, float scale, float* scores) {
   static_assert(FILTERS == 8, "a row of a table is read as two points");
   for_each_lane(count, [=](Lanes i) {
-    Ints cell = load(points.cells + i.first, i.live), bins = load(points.bins + i.first, i.live);
-    Ints patch = load(points.patches + i.first, i.live), rows = ints(TABLE_ROWS);
+    Ints cell = load(points.cells, i), bins = load(points.bins, i);
+    Ints patch = load(points.patches, i), rows = ints(TABLE_ROWS);
     const Point *tables = (const Point*)noise.tables, *places = (const Point*)noise.places;
     Floats score = floats(0.f);
 #pragma unroll

@@ -21,8 +21,8 @@ struct DepthMaps {
 ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
                                float* clearances, int* cells) {
   for_each_lane(count, [=](Lanes i) {
-    Floats distance = distances ? load(distances + i.first, i.live) : floats(INFINITY), sum_mm = floats(0.f);
-    Ints bin = bins ? load(bins + i.first, i.live) : ints(0), votes = ints(0);
+    Floats distance = distances ? load(distances, i) : floats(INFINITY), sum_mm = floats(0.f);
+    Ints bin = bins ? load(bins, i) : ints(0), votes = ints(0);
     Ints to_step = lesser(bin_of(bin, EDGE_ACROSS), bin_of(bin, EDGE_DOWN));
     Mask inland = (to_step >= lesser(maps.radius + 2, EDGE_REACH)) & (bin_of(bin, INCIDENCE) >= BINS / 2);
     // The discs around a hole reach over much of it, so there a point that fills it can lie on the template.
@@ -95,8 +95,8 @@ constexpr int OUTLINE_REACH = 4;  // pixels
 ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards, Placement placement, int rigid, View view,
                            const float* heights, float* offsets_mm, float* lit) {
   for_each_lane(count, [=](Lanes i) {
-    Points given = gather(edges, i.index);
-    Vecs outward = xyz(gather(outwards, i.index)), shift = shift_at(placement, xyz(given) - shift_at(placement, xyz(given)));
+    Points given = load(edges, i);
+    Vecs outward = xyz(load(outwards, i)), shift = shift_at(placement, xyz(given) - shift_at(placement, xyz(given)));
     Floats offset_mm = rigid ? -dot(shift, outward) : floats(0.f), lower = floats(0.f);
     Mask hidden = !i.live, measured = hidden;
     for (int side = -1; side <= 1; side += 2) {

@@ -57,11 +57,12 @@ class ShapeCheck:
         zones = [*template.zones, *explained.edges]
         deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment))
         responses = deviations.respond(self._noise)
-        scores = device.download(deviations.scores(responses, self._noise, limits["deviation"]))
+        scored = device.download_later(deviations.scores(responses, self._noise, limits["deviation"]))
         if alignment.viewpoint is None:
             presence = by_patches(part, template.patches, responses, zones)
         else:
             presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones, self._outline)
+        scores = scored()
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:

@@ -162,9 +162,9 @@ class Finder:
         places = places[:: len(places) // 512 + 1]
         edges = projection.project(self._view.edges.points_mm)[:, :2]
         edges = edges[((edges > places.min(axis=0) - self._rim) & (edges < places.max(axis=0) + self._rim)).all(axis=1)]
-        edges = edges[
-            (np.abs(edges[:, None] - places).max(axis=2) < self._rim + np.sqrt(len(pixels) / len(places))).any(axis=1)
-        ]
+        reach = self._rim + np.sqrt(len(pixels) / len(places))
+        in_column, in_row = (np.abs(edges[:, [axis]] - places[:, axis]) < reach for axis in range(2))
+        edges = edges[(in_column & in_row).any(axis=1)]
         across, down = (edges - places.mean(axis=0)).T
         return len(np.unique(np.floor(np.arctan2(down, across) * _SECTORS / (2 * np.pi))))
 

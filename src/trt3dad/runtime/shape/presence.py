@@ -127,7 +127,7 @@ def by_sight(
     proud = air is index.free_space and deviations.clearances
     proud = proud or air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
     found, behind_mm, proud_mm = device.download_all(sightings, behind, proud)
-    states, bias_px = found & kinds - 1, part.sensor.edge_bias_px
+    states, bias_px = found.astype(np.uint8) & kinds - 1, part.sensor.edge_bias_px
 
     def regions(rows: Array) -> Regions:
         return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones, bias_px)
@@ -135,7 +135,7 @@ def by_sight(
     through, dark = (np.flatnonzero(states == kernel_constant(state)) for state in ("SEEN_THROUGH", "BLIND"))
     # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
     missing = regions(np.r_[through, dark]).borne_out_by(found[through] // kinds) if len(through) else _NONE
-    extra, rows = _NONE, np.flatnonzero(proud_mm)
+    extra, rows = _NONE, np.flatnonzero(proud_mm != 0)
     if len(rows):
         bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
         rows = rows[pixels[rows] >= 0]

@@ -72,10 +72,10 @@ class Projection:
     def unproject(self, pixels: Array, heights_mm: Array) -> Array:
         """The points at these heights on the rays through the middles of these flat pixel numbers."""
         rows, columns = np.divmod(pixels, self.shape[1])
-        planes = np.repeat(self.matrix[None, :3], len(pixels), axis=0)
-        planes[:, :2] -= (np.column_stack([columns, rows]) + 0.5)[..., None] * self.matrix[3]
-        planes[:, 2, 3] -= heights_mm
-        return np.asarray(np.linalg.solve(planes[..., :3], -planes[..., 3:])[..., 0])
+        inverse = np.linalg.inv(self.matrix)
+        rays = np.column_stack([columns + 0.5, rows + 0.5, np.ones(len(pixels))]) @ inverse[:, [0, 1, 3]].T
+        lifts = np.outer(heights_mm, inverse[:, 2])
+        return np.asarray((lifts + rays * (1 - lifts[:, 3:]) / rays[:, 3:])[:, :3])  # the w that gives a point a 1
 
     @property
     def pixels(self) -> int:

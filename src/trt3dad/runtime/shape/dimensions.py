@@ -1,5 +1,7 @@
 """What is taken out to find dents, as measurements of their own: size, bow, and height above the background."""
 
+import statistics
+
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
@@ -50,5 +52,5 @@ def floor_beside(part: Part, alignment: Alignment) -> Array | None:
     above_mm = float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
     belt_mm = view.backdrop_mm @ floor[:3] + floor[3]
     belt_mm = belt_mm[np.abs(belt_mm) < abs(above_mm) / 2 + view.step_mm]  # a clamp or a rail is not the belt
-    floor[3] -= np.median(belt_mm) if len(belt_mm) > BACKDROP_SAMPLE / 8 else 0.0
+    floor[3] -= statistics.median(belt_mm.tolist()) if len(belt_mm) > BACKDROP_SAMPLE / 8 else 0.0
     return floor

@@ -48,7 +48,8 @@ UNSEEN = 8.0
 """The variance added at a patch that no held-out scan saw. Each scan that saw it divides that by e."""
 CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.4, 1.6, 1.6, 2.0, 1.6, 1.3)
 """By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
-varies more, and so does an excess, which few points make up. On patches it also spans faces that the pose leaves a little apart."""
+varies more, and so does an excess, which few points make up. On patches it also spans faces that the pose leaves a
+little apart."""
 RARE_RESPONSE = 0.7, 0.9
 """For pixels and for patches: a filter's spread is at least this share of its largest response in any good scan."""
 CLEAR_SIGMAS = 6.0

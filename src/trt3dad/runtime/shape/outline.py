@@ -18,7 +18,7 @@ from trt3dad.runtime.registration.free_space import DepthMap
 from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.shape.components import label_patches
 from trt3dad.runtime.shape.template import Zone, inside_any
-from trt3dad.runtime.shape.tuning import DARK, OUTLINE_BLUR, OUTLINE_POINTS, SMALL_HOLE
+from trt3dad.runtime.shape.tuning import CLOSED_RIM, DARK, OUTLINE_BLUR, OUTLINE_POINTS
 
 _REACH = kernel_constant("OUTLINE_REACH")
 _APART = 0.8  # pixels; thinning then leaves an edge point to each pixel and a half
@@ -35,7 +35,7 @@ class EdgeOffsets:
     rms_mm: Array
     """Of the offsets around each."""
     dark_px: float
-    """The area of small holes that gave no data, though every good view saw into them."""
+    """The area along the rim of the largest hole that gave no data, though every good view saw into it."""
 
     @property
     def largest_mm(self) -> float:
@@ -95,12 +95,11 @@ class Outline:
         self._fit = _least_squares(self._motions, weights)
         self._weights = (counts * nearness * weights[self.around]).astype(np.float32)
 
-        # The rim of a small hole faces all ways, so some of it is lit wherever the shadow falls.
-        facing = np.linalg.norm(np.einsum("pn,pnk->pk", nearness, outwards[self.around]), axis=1)
-        inwards = np.einsum("pn,pnk,pk->p", nearness, spokes_mm, outwards) > self._pixel_mm
-        least_lit = (nearness * lit[:, self.around]).sum(axis=2).min(axis=0)
-        self._holes = np.flatnonzero((facing < SMALL_HOLE) & inwards & (least_lit > DARK) & (weights > 0))
-        self._hole_nearness, self._least_lit = nearness[self._holes], least_lit[self._holes]
+        # A hole's rim faces all ways, so some of it is lit wherever the shadow falls.
+        self._rims = _rims(self.points_mm, outwards, self.around, self._pixel_mm)
+        self._least_lit = (self._rims @ lit.T).min(axis=1)
+        seen_into = self._least_lit > DARK * self._rims.sum(axis=1)
+        self._rims, self._least_lit = self._rims[seen_into], self._least_lit[seen_into]
 
     def __call__(self, placement: Placement, image: Projection, heights: Buffer, zones: Sequence[Zone]) -> EdgeOffsets:
         """`image` takes the template's frame to the scan's `heights`."""
@@ -112,8 +111,8 @@ class Outline:
             np.einsum("pn,pn->p", self._weights, np.take(each, self.around))
             for each in (offsets_mm * offsets_mm, found.astype(np.float32))
         )
-        lit = (self._hole_nearness * np.where(found, lit, 1)[self.around[self._holes]]).sum(axis=1)
-        dark_px = _REACH * float(self._least_lit[lit < DARK * self._least_lit].sum())
+        dark = self._rims @ np.where(found, lit, 1) < DARK * self._least_lit
+        dark_px = _REACH * float(self._least_lit[dark].max(initial=0))
         return EdgeOffsets(self, offsets_mm, np.sqrt(squares / (counts + _DOUBT)), dark_px)
 
     def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> list[Array]:
@@ -142,6 +141,18 @@ def _common_motions(points_mm: Array, outwards: Array) -> Array:
     directions, places = outwards @ plane, (points_mm - points_mm.mean(axis=0)) @ plane
     factors = np.column_stack([places / np.abs(places).max(), np.ones(len(places)), directions])
     return np.asarray((directions[:, :, None] * factors[:, None]).reshape(len(places), -1), np.float32)
+
+
+def _rims(points_mm: Array, outwards: Array, around: Array, pixel_mm: float) -> Array:
+    """(holes, points): 1 for the points of each connected edge that closes around a hole."""
+    rows = np.arange(len(points_mm))
+    linked = np.linalg.norm(points_mm[around] - points_mm[:, None], axis=2) < _REACH * pixel_mm
+    labels = label_patches(rows, np.where(linked, around, rows[:, None]).T)
+    rims = []
+    for own in (labels == label for label in np.flatnonzero(np.bincount(labels) >= _REACH)):
+        inward_mm = np.einsum("pk,pk->p", points_mm[own].mean(axis=0) - points_mm[own], outwards[own]).mean()
+        rims += [own] * bool(np.linalg.norm(outwards[own].mean(axis=0)) < CLOSED_RIM and inward_mm > pixel_mm)
+    return np.reshape(rims, (-1, len(rows))).astype(np.float32)
 
 
 def _least_squares(columns: Array, weights: Array) -> Array:

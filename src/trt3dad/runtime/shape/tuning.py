@@ -13,8 +13,8 @@ UNJUDGED = 50.0
 """Times the usual noise. A map does not show a point that is noisier still as if it had passed."""
 OUTLINE_BLUR, OUTLINE_POINTS = 5.0, 32
 """The σ in pixels, and the number of edge points, over which offsets are pooled: the rim of a small hole or pin."""
-SMALL_HOLE = 0.6
-"""The length of the mean of those points' directions, below which they close around a hole."""
+CLOSED_RIM = 0.3
+"""An edge closes on itself if the mean of its directions is shorter than this."""
 DARK = 0.2
 """A hole is dark where under this share of it has data."""
 REGION_EDGE = 0.7

@@ -16,7 +16,8 @@ from trt3dad.runtime.outline import TURN_OVER, measure_relief
 from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 from trt3dad.runtime.scene import Scene, SceneSettings, grid_cells
 
-CLEARANCE_SIGMAS = 5.0
+CLEARANCE_SIGMAS, LOW_CLEARANCE_SIGMAS = 5.0, 3.0
+_SLICED = 0.93  # of a part's points, if the usual clearance leaves no more
 MAX_BACKGROUND_SCANS = 32
 NOISE_BLOCK_PIXELS = 32
 POINTS_PER_CELL = 16
@@ -42,7 +43,7 @@ def teach_scene(
     empty = [bare.resample(background[int(i)]).scan for i in rows]
     sensor = sensor | _learn_hollows(bare, empty, first)
     if empty:
-        learned = _learn_background(settings, unit, empty, first)
+        learned = _learn_below_the_part(bare, empty, first)
     elif first and settings.remove_plane:
         learned = _learn_plane(settings, unit, first[0])
     elif first and settings == SceneSettings() and "cut_out" not in sensor:
@@ -115,8 +116,22 @@ def _fit_floor(scan: Scan, points_mm: Array) -> tuple[Array, Array, float]:
     return axes, origin_mm, sigma_mm
 
 
+def _learn_below_the_part(bare: Scene, empty: Sequence[Scan], good: Sequence[Scan]) -> dict[str, Array]:
+    """The usual clearance would slice through the top of a part that is only some ten times as high as the noise."""
+    usual, low = (
+        _learn_background(bare.settings, bare.unit, empty, good, sigmas)
+        for sigmas in (CLEARANCE_SIGMAS, LOW_CLEARANCE_SIGMAS)
+    )
+
+    def standing(learned: dict[str, Array], scans: Sequence[Scan]) -> int:
+        scene = Scene(bare.settings, bare.unit, {**bare.learned, **learned})
+        return sum(blob.points for scan in scans for blob in scene.foreground(scan).blobs)
+
+    return low if standing(usual, good) < _SLICED * standing(low, good) and not standing(low, empty) else usual
+
+
 def _learn_background(
-    settings: SceneSettings, unit: Unit, empty: Sequence[Scan], good: Sequence[Scan]
+    settings: SceneSettings, unit: Unit, empty: Sequence[Scan], good: Sequence[Scan], sigmas: float
 ) -> dict[str, Array]:
     points_mm = _measured_mm(empty[0], unit, "the first background scan")
     axes, origin_mm, sigma_mm = _fit_floor(empty[0], points_mm)
@@ -127,7 +142,7 @@ def _learn_background(
     top_mm = np.max(tops_mm, axis=0)
     seen = np.isfinite(top_mm)
     # The highest top around a cell is already some two deviations above the surface.
-    clearance_mm = settings.clearance_mm or CLEARANCE_SIGMAS * sigma_mm
+    clearance_mm = settings.clearance_mm or sigmas * sigma_mm
     floor_mm = np.where(seen, spread(top_mm, np.maximum) + max(clearance_mm - 2 * sigma_mm, sigma_mm), clearance_mm)
     learned = {**_outline(empty[0], T_grid_scan, seen, points_mm), "floor_mm": floor_mm.astype(np.float32)}
     frames = [scan for scan in empty if isinstance(scan, DepthFrame)]
@@ -135,7 +150,7 @@ def _learn_background(
         camera = frames[0].camera
         if any(frame.camera != camera for frame in frames):
             raise BankError("the background frames come from different cameras; record them with one")
-        learned["far_mm"] = _far_limits_mm(frames, settings.clearance_mm, sigma_mm)
+        learned["far_mm"] = _far_limits_mm(frames, settings.clearance_mm, sigmas, sigma_mm)
         learned["intrinsics"] = np.array([camera.fx, camera.fy, camera.cx, camera.cy])
     return learned
 
@@ -251,7 +266,9 @@ def _rim(seen: Array) -> Array:
     return spread(~within, np.logical_or).astype(np.uint8)
 
 
-def _far_limits_mm(frames: Sequence[DepthFrame], clearance_mm: float | None, plane_sigma_mm: float) -> Array:
+def _far_limits_mm(
+    frames: Sequence[DepthFrame], clearance_mm: float | None, sigmas: float, plane_sigma_mm: float
+) -> Array:
     """For each pixel, the depth from which a measurement is background."""
     depths_mm = np.stack([np.where(f.valid(), f.depth * f.mm_per_count, np.nan).astype(np.float32) for f in frames])
     with warnings.catch_warnings():
@@ -265,7 +282,7 @@ def _far_limits_mm(frames: Sequence[DepthFrame], clearance_mm: float | None, pla
                 _block_medians(np.nanmean(np.abs(np.diff(depths_mm, axis=0)), axis=0)) * SIGMA_PER_MEDIAN / 2**0.5
             )
             sigma_mm = np.where(pooled_mm > 0, pooled_mm, sigma_mm)
-    margin_mm = clearance_mm or CLEARANCE_SIGMAS * np.maximum(sigma_mm, frames[0].mm_per_count / 2)
+    margin_mm = clearance_mm or sigmas * np.maximum(sigma_mm, frames[0].mm_per_count / 2)
     # Edges flicker between the surfaces on their two sides, and holes come and go: take the nearest thing around.
     far_mm = spread(level_mm - margin_mm, np.fmin)
     for _ in range(16):

@@ -1,6 +1,8 @@
 """The shape check of every resting pose, together with the drawing."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -41,9 +43,13 @@ class SpecifiedShape:
         with self._device.stage("shape"):
             finding = check(part, alignment, gauged.explained if gauged else None)
             hidden = bool(gauged and gauged.unmeasured and not gauged.faults and finding.score.ratio <= 1)
-            for pose in self._other_turns(part, alignment, finding, hidden) if row == self._drawn else ():
-                turned = Alignment.at(alignment.target, part, alignment.viewpoint, pose)
-                again = self._drawing.measure(part, turned)
+            turns = self._other_turns(part, alignment, finding, hidden) if row == self._drawn else []
+            misplaced = sum(defect.kind in ("missing", "extra") for defect in finding.defects) > 1
+            for turned in chain(
+                map(partial(Alignment.at, alignment.target, part, alignment.viewpoint), turns),
+                alignment.second_opinions(part) if misplaced else (),
+            ):
+                again = self._drawing.measure(part, turned) if row == self._drawn else None
                 if hidden and (again is None or again.unmeasured or again.faults):
                     continue
                 if (other := check(part, turned, again.explained if again else None)).score.ratio <= 1:

@@ -25,6 +25,7 @@ from trt3dad.runtime.registration.tuning import (
     ON_SURFACE,
     PROMISING,
     RIVALS,
+    SECOND_OPINIONS,
     SIGMAS,
     UNCONTRADICTED,
     UNEXPLAINED,
@@ -58,6 +59,8 @@ class Alignment:
     rms_mm: float
     noise_mm: float
     """Like the rms, but from the median, so that edges and dents do not count."""
+    rivals: Array | None = None
+    """The other poses that the search ended with, likeliest first."""
 
     @classmethod
     def at(
@@ -143,6 +146,15 @@ class Alignment:
             noise_mm=1.48 * float(near_mm[len(near_mm) // 2]) if len(near_mm) else 0.0,
         )
 
+    def second_opinions(self, part: Part) -> Iterator["Alignment"]:
+        """Rival poses that fit better. Small features are all that tell a round part's turns apart, and lie on too
+        few points for `fit` to show a wrong turn for sure.
+        """
+        symmetries = self.target.initial.symmetries
+        for pose in self.rivals[:SECOND_OPINIONS] if self.rivals is not None and len(symmetries) else ():
+            if (rival := Alignment.at(self.target, part, self.viewpoint, pose, symmetries)).fit > self.fit:
+                yield rival
+
     @property
     def partial(self) -> bool:
         """Whether this is one side of a part that was taught whole."""
@@ -184,7 +196,7 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
             least = 0.99 * alignment.overlap
             alignment = min([alignment, *others], key=lambda each: (each.overlap < least, each.rms_mm))
         if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
-            best = alignment
+            best = replace(alignment, rivals=rivals[1:])
         if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):
             break
     assert best is not None

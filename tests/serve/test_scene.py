@@ -34,6 +34,17 @@ def kept(scan):
     return np.isfinite(scan.points_mm("m")[:, 0]).reshape(241, 322)
 
 
+def test_the_clearance_does_not_slice_through_a_low_part():
+    def sheet(seed):
+        depth = belt(seed).depth
+        depth[BLOCK] -= (depth[BLOCK] > 0) * np.uint16(24)  # eight times the noise
+        return DepthFrame(depth, CAMERA)
+
+    scene = teach_scene(SceneSettings(), "m", [belt(seed) for seed in range(3)], [sheet(10)])
+    assert kept(scene.isolate(sheet(11)))[BLOCK].mean() > 0.95
+    assert not kept(scene.isolate(belt(12))).any()
+
+
 def same(frame):
     return frame
 

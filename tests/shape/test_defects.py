@@ -132,3 +132,14 @@ def test_whole_scans_judge_a_single_view(device):
         passed, rejected = map(detector.inspect, scans)
         assert (passed.verdict, passed.reason, rejected.verdict) == ("pass", "", "reject")
         assert rejected.defects[0].kind in ("dent", "bump")
+
+
+def test_one_odd_place_in_a_good_scan_does_not_blunt_the_other_filters(device):
+    scans = good_scans(count=5)
+    points, sensor = scans[0].points.copy(), taught().sensor
+    near = np.argsort(np.linalg.norm(points - points[0], axis=1))[:12]
+    points[near] += np.random.default_rng(0).normal(0, 4e-3 * sensor.noise_mm, (12, 3))
+    bank = calibrate([points, *scans[1:]], settings=GEOMETRY)
+    assert len(bank.references) == 5
+    assert bank.templates[0].noise.places.min(axis=0).max() > 1.1
+    assert bank.limits["deviation"] < 2.2

@@ -12,7 +12,7 @@ from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.blobs import spread
 from trt3dad.runtime.foreground import SOLID_CELL_POINTS
-from trt3dad.runtime.outline import TURN_OVER, measure_relief
+from trt3dad.runtime.relief import TURN_OVER, measure_relief
 from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 from trt3dad.runtime.scene import Scene, SceneSettings, grid_cells
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.gridded import find_grid
-from trt3dad.runtime.outline import STANDS_SIGMAS, rise_over_outline
+from trt3dad.runtime.relief import STANDS_SIGMAS, rise_over_outline
 from trt3dad.runtime.resampling import without_codes
 from trt3dad.runtime.scan import MM_PER_UNIT, HeightMap, PointCloud, Scan, Unit
 

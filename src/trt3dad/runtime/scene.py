@@ -13,7 +13,7 @@ from trt3dad.runtime.blobs import TILE_PIXELS, find_blobs
 from trt3dad.runtime.camera import Camera, OrthographicCamera
 from trt3dad.runtime.drift import Drift, DriftGauge, require_view
 from trt3dad.runtime.foreground import CloudForeground, Foreground, ImageForeground
-from trt3dad.runtime.outline import TURN_OVER, measure_relief
+from trt3dad.runtime.relief import TURN_OVER, measure_relief
 from trt3dad.runtime.resampling import Resampled, resample
 from trt3dad.runtime.scan import SATURATED_COUNT, DepthFrame, HeightMap, PointCloud, Scan, Unit, image_shape
 

@@ -46,21 +46,26 @@ ITEM_KERNEL fill_gaps(int count, const float* heights, const float* fills, int w
 constexpr int LONGEST_SHADOW = 64;  // pixels
 
 // Flags the points on the near side of a step that ends a face. A border with no data is such a step too,
-// unless something higher lies across the gap: then it is the far end of a shadow.
+// unless something higher lies across the gap: then it is the far end of a shadow. Where noise has raised the least
+// step, one that is blurred over two pixels counts too, if both its sides are level.
 ITEM_KERNEL flag_edges(int count, const int* pixels, View view, const float* heights, const int* owners,
                        float step_mm, int* flags) {
   for_each_item(count, [=](int i) {
     int pixel = pixels[i], width = view.width, edge = 0;
     flags[i] = 0;
     int row = pixel / width, column = pixel % width;
-    if (row < 2 || row >= view.height - 2 || column < 2 || column >= view.columns - 2) return;
+    if (row < 3 || row >= view.height - 3 || column < 3 || column >= view.columns - 3) return;
     float own = heights[pixel];
     float lowest = lesser(lesser(heights[pixel - 1], heights[pixel + 1]),
                           lesser(heights[pixel - width], heights[pixel + width]));
-    if (own - lowest <= step_mm || owners[pixel] != i + 1) return;
+    bool noisy = step_mm > 1.8f * view.pixel_mm;
+    if (own - lowest <= (noisy ? step_mm / 3 : step_mm) || owners[pixel] != i + 1) return;
     for (int side = 0; side < 4; ++side) {
       int step = (side & 1 ? 1 : -1) * (side & 2 ? width : 1);
       float inner = heights[pixel - step], outer = heights[pixel + step];
+      float foot = heights[pixel + 2 * step], beyond = heights[pixel + 3 * step];
+      edge |= noisy && magnitude(inner - own) < step_mm / 3 && own - outer > step_mm / 3 && foot > 0.f &&
+              own - foot > 1.3f * step_mm && magnitude(foot - beyond) < step_mm / 2;
       if (magnitude(inner - own) > step_mm || lesser(own, 2 * own - inner) - outer <= step_mm) continue;
       int room = side == 0 ? column : side == 1 ? width - 1 - column : side == 2 ? row : view.height - 1 - row;
       for (int far = 2; outer == 0.f && far <= lesser(room, LONGEST_SHADOW); ++far) outer = heights[pixel + far * step];

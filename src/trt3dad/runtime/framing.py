@@ -67,8 +67,8 @@ def _window(
         z_mm = scan.cropped(*window).z_mm()
         valid = np.isfinite(z_mm)
     else:
-        valid = (scan.depth[window] > 0) & (scan.depth[window] != SATURATED_COUNT)
         z_mm = np.multiply(scan.depth[window], scan.mm_per_count, dtype=np.float32)
+        valid = (z_mm > 0) & (z_mm < np.inf) & (scan.depth[window] != SATURATED_COUNT)
     sign = np.float32(projection.matrix[2, 2])
     seen_mm = np.maximum(z_mm * sign - np.float32(sign * part.cloud.origin_mm[2] + floor_mm), np.float32(1e-3))
     heights_mm = np.zeros(projection.shape, np.float32)

@@ -51,6 +51,22 @@ def recorded(folder, results, **options):
     recorder.close()
 
 
+def test_a_scan_that_cannot_be_written_holds_nothing_up(tmp_path):
+    (tmp_path / "history-scans").mkdir()
+    (tmp_path / "history-scans/reject").touch()  # in the folder's way, even for root
+    recorder = Recorder(tmp_path, 100, "station", health := Health())
+    for number, verdict in enumerate(["reject", "pass"], 1):
+        recorder.record(judged(number, verdict, PointCloud(np.ones((1, 3)))))
+    recorder.catch_up()
+    (tmp_path / "without the log").mkdir()
+    shutil.copy(tmp_path / "history.sqlite", tmp_path / "without the log")
+    assert [record.id for record in read_records(tmp_path / "without the log")] == [1, 2]
+    assert read_scan_bytes(tmp_path, 2)
+    recorder.close()
+    assert "history-scans/reject" in health.faults()["history"]
+    assert (health.dropped, recorder.losses()["scans"]()) == ({"history": 1}, 1)
+
+
 def test_export_and_replay(bank, other_bank, frames, tmp_path, monkeypatch):
     with running([bank], history={"folder": tmp_path}) as served:
         results = [upload(served.http, frame).json() for frame in (frames.good, frames.wrong, frames.dented)]

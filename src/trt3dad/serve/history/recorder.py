@@ -7,8 +7,8 @@ import shutil
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from trt3dad.runtime.files import replacing
 from trt3dad.serve.allowance import Allowance
 from trt3dad.serve.health import Health
 from trt3dad.serve.history import schema
-from trt3dad.serve.history.scans import KEPT, ScanStore
+from trt3dad.serve.history.scans import FOLDER_NAME, KEPT, ScanStore
 from trt3dad.serve.records import Change, Judged
 
 SYNC_S = 1.0
@@ -30,7 +30,7 @@ SPARE_BYTES = 200e6
 """Scans leave this much of the disk free, or a quarter of a smaller one."""
 PASS_SHARE = 0.05
 """Of one core, for packing the scans of parts that were not rejected. Beyond it, a sample of them is kept."""
-DELETION_SHOWN_S = 60.0
+LOSS_SHOWN_S = 60.0
 _DISK_ERRORS = (sqlite3.Error, OSError)
 
 
@@ -45,7 +45,7 @@ class Recorder:
         self._verdicts: deque[Judged] = deque()
         self._scans: deque[Judged] = deque()
         self._changes: deque[Change] = deque()
-        self._overflowed = 0
+        self._overflowed = self._failed_scans = 0
         self._statements: deque[tuple[str, Sequence[Any]]] = deque()
         self._database: sqlite3.Connection | None = None
         self._store = ScanStore(folder, recent_scans)
@@ -91,7 +91,7 @@ class Recorder:
     def close(self) -> None:
         if self._state:
             self.remember({"stop": "clean"})
-        self._retry_s = 0.0
+        self._retry_s = self._sync_s = 0.0
         self.catch_up()
         if self._database:
             self._database.close()
@@ -101,7 +101,7 @@ class Recorder:
         return {
             "verdicts": lambda: self._overflowed + len(self._verdicts),
             "bank changes": self._changes.__len__,
-            "scans": self._scans.__len__,
+            "scans": lambda: self._failed_scans + len(self._scans),
         }
 
     def _attempt(self, work: Callable[[sqlite3.Connection], None]) -> None:
@@ -141,8 +141,24 @@ class Recorder:
         else:
             outcome = "was replaced; verdicts go to the new file"
         database.close()
-        self._database, self._fault_until_s = None, time.monotonic() + DELETION_SHOWN_S
-        self._health.fail("history", f"{self._path} {outcome}")
+        self._database = None
+        self._show_loss(f"{self._path} {outcome}")
+
+    def _show_loss(self, message: str) -> None:
+        """Nothing will mend it, so its fault stands long enough to be seen."""
+        self._fault_until_s = time.monotonic() + LOSS_SHOWN_S
+        self._health.fail("history", message)
+
+    @contextmanager
+    def _scan_failures(self, scans_lost: int) -> Iterator[None]:
+        """They are reported and never retried, so that nothing waits behind them."""
+        try:
+            yield
+        except (OSError, Trt3dadError) as error:
+            self._failed_scans += scans_lost
+            if scans_lost:
+                self._health.dropped["history"] += scans_lost
+            self._show_loss(f"scans cannot be kept in {self._folder / FOLDER_NAME} ({error}); make it writable")
 
     def _connect(self) -> sqlite3.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -186,12 +202,15 @@ class Recorder:
             with database:
                 database.execute(*self._statements[0])
             self._statements.popleft()
-        self._make_room(database, 0)
-        while self._scans:
-            self._write_scan(database, self._scans[0])
-            self._scans.popleft()
-        if time.monotonic() > self._sync_s:
+        if flush := time.monotonic() > self._sync_s:
             database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        with self._scan_failures(scans_lost=0):
+            self._make_room(database, 0)
+        while self._scans:
+            with self._scan_failures(scans_lost=1):
+                self._write_scan(database, self._scans[0])
+            self._scans.popleft()
+        if flush:
             self._store.sync()
             self._sync_s = time.monotonic() + SYNC_S
             if time.monotonic() > self._fault_until_s:

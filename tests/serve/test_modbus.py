@@ -77,7 +77,11 @@ def test_a_pass_that_is_withdrawn_from_the_plc_is_withdrawn_everywhere(bank, fra
         assert [result["id"] for result in served.http.get("/v1/results?verdict=pass").json()] == [kept.id]
         until(lambda: served.http.get(f"/v1/results/{given.id}/scan.npz").is_success)
         assert served.http.get(picture).raise_for_status().content != as_a_pass
-        state = served.http.get("/page/state").json()
+        state, metrics = served.http.get("/page/state").json(), served.http.get("/metrics").text
+    assert f'trt3dad_withdrawn_passes_total{{bank="{given.bank}"}} 1.0' in metrics
+    assert f'trt3dad_verdicts_total{{bank="{given.bank}",verdict="pass"}} 2.0' in metrics
+    assert f'trt3dad_verdicts_total{{bank="{given.bank}",verdict="invalid"}} 1.0' in metrics  # the fault
+    assert [verdict for verdict, _ in state["live"]["scores"]] == ["pass", "invalid", "invalid"]
     assert state["live"]["counts"] == state["figures"]["counts"] == {"pass": 1, "reject": 0, "empty": 0, "invalid": 2}
     assert summarise(tmp_path, None, None).counts == (1, 0, 2)
     assert [(r.id, r.verdict) for r in read_records(tmp_path)] == [

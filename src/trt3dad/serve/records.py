@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from pydantic import BaseModel
 
 from trt3dad.errors import ScanError
-from trt3dad.runtime.result import Measurement, Result
+from trt3dad.runtime.result import Measurement, Result, Verdict
 from trt3dad.runtime.scan import Scan
 
 Origin: TypeAlias = Literal["frame", "part", "trigger", "plc", "request", "fault", "withdrawal"]
@@ -44,6 +44,11 @@ class Record(Result):
         if self.origin not in ("part", "trigger", "plc"):
             return self.source.rpartition("/")[2]
         return "Trigger" if self.part is None else f"Part {self.part}"
+
+    @property
+    def count_changes(self) -> dict[Verdict, int]:
+        """A withdrawal is not another part: it moves one from the passes."""
+        return {self.verdict: 1} if self.withdraws is None else {self.verdict: 1, "pass": -1}
 
     def withdrawn_by(self, notice: "Record") -> "Record":
         return self.model_copy(update={"verdict": notice.verdict, "reason": notice.reason})

@@ -33,8 +33,7 @@ class Tally:
         self._work_s = self._worked_s = 0.0
 
     def publish(self, judged: Judged) -> None:
-        self._counts[judged.record.verdict] += 1
-        self._counts["pass"] -= judged.record.origin == "withdrawal"
+        self._counts.update(judged.record.count_changes)
         if judged.record.score is not None:
             self._latencies_ms.append(judged.record.latency_ms)
         if judged.record.origin != "request":

@@ -109,6 +109,7 @@ def _slot_edges(since: datetime, until: datetime, zone: tzinfo | None) -> tuple[
 
 
 def _count(database: sqlite3.Connection, selection: Selection) -> Counts:
+    """A withdrawn pass is already `invalid` here, and its notice is not another part."""
     where, values = selection.where()
     invalid = f"verdict = 'invalid' AND cause != '{schema.WITHDRAWAL}'"
     sums = f"total(verdict = 'pass'), total(verdict = 'reject'), total({invalid})"

@@ -1,5 +1,6 @@
 """What the live view shows: the run of the present part type. Heat maps are computed only while somebody looks."""
 
+import math
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -37,7 +38,8 @@ class Live(BaseModel):
 class _Run:
     since: datetime
     counts: Counter[Verdict] = field(default_factory=lambda: Counter(dict.fromkeys(get_args(Verdict), 0)))
-    scores: deque[tuple[Verdict, float | None]] = field(default_factory=lambda: deque(maxlen=RECENT_SCORES))
+    first_id: float = math.inf
+    parts: deque[Record] = field(default_factory=lambda: deque(maxlen=RECENT_SCORES))
     failures: deque[Judged] = field(default_factory=lambda: deque(maxlen=RECENT_FAILURES))
     shown: tuple[Judged, Judged] | None = None
     """The latest result, and the one to picture. They change together."""
@@ -63,17 +65,18 @@ class Board:
         record = judged.record.model_copy(update={"point_scores": None})
         if judged.scan is not None and len(judged.scan) > LARGE_POINTS:
             judged = judged._replace(record=record, scan=None)
-        withdrawn = self._withdraw(record) if record.origin == "withdrawal" else None
+        _withdraw(self.recent, record)
         self.recent.append(record)
         if (since := self._station.since) != self._run.since:
             self._run = _Run(since)
-        if (withdrawn or record).time < since:
-            return
         run = self._run
-        run.counts["pass"] -= withdrawn is not None
-        run.counts[record.verdict] += 1
-        if record.verdict != "empty":
-            run.scores.append((record.verdict, record.score))
+        if record.time < since or (record.withdraws is not None and record.withdraws < run.first_id):
+            return
+        run.first_id = min(run.first_id, record.id)
+        run.counts.update(record.count_changes)
+        _withdraw(run.parts, record)
+        if record.verdict != "empty" and record.withdraws is None:
+            run.parts.append(record)
         if record.verdict in ("reject", "invalid"):
             run.failures.append(judged)
         run.shown = judged, run.shown[1] if run.shown and _stands_for(run.shown[1].record, judged.record) else judged
@@ -92,7 +95,7 @@ class Board:
         return Live(
             since=since,
             counts=dict(run.counts),
-            scores=list(run.scores),
+            scores=[(part.verdict, part.score) for part in run.parts.copy()],
             latest=latest.record if latest else None,
             picture=pictured.record.id if pictured else None,
             failures=failures,
@@ -109,12 +112,12 @@ class Board:
             return judged._replace(record=now)
         return judged
 
-    def _withdraw(self, notice: Record) -> Record | None:
-        for index, record in enumerate(self.recent):
-            if record.id == notice.withdraws:
-                self.recent[index] = record.withdrawn_by(notice)
-                return record
-        return None
+
+def _withdraw(records: deque[Record], notice: Record) -> None:
+    for index, record in enumerate(records) if notice.withdraws is not None else ():
+        if record.id == notice.withdraws:
+            records[index] = record.withdrawn_by(notice)
+            return
 
 
 def _stands_for(sample: Record, record: Record) -> bool:

@@ -40,6 +40,9 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
         self._verdicts = Counter("trt3dad_verdicts", "Verdicts given.", ["bank", "verdict"], registry=registry)
+        self._withdrawn = Counter(
+            "trt3dad_withdrawn_passes", "Passes that have since become invalid.", ["bank"], registry=registry
+        )
         self._latency = Histogram(
             "trt3dad_latency_seconds", "From a scan's arrival to its verdict.", buckets=BUCKETS_S, registry=registry
         )
@@ -63,11 +66,15 @@ class Metrics(Collector):
         )
         self._drifts: dict[tuple[str, str], _Drift] = {}
         for part_type in station.banks.types:
+            self._withdrawn.labels(part_type.name)
             for verdict in get_args(Verdict):
                 self._verdicts.labels(part_type.name, verdict)
 
     def publish(self, judged: Judged) -> None:
         record = judged.record
+        if record.withdraws is not None:  # a counter cannot fall, so the pass stays among the verdicts
+            self._withdrawn.labels(record.bank).inc()
+            return
         self._verdicts.labels(record.bank, record.verdict).inc()
         if record.coverage is not None:
             self._coverage.labels(record.bank).set(record.coverage)

@@ -192,6 +192,57 @@ def test_a_restart_without_its_history_gives_the_plc_no_old_pass(bank, folder, w
         assert "whether 2 of the folder's files have been judged" in served.records[0].reason
 
 
+@pytest.mark.parametrize("history", [True, False])
+def test_a_share_that_is_mounted_after_the_start_gives_the_plc_no_old_pass(bank, folder, write, tmp_path, history):
+    options = {"name": str(folder), "history": {"folder": tmp_path, "enabled": history}}
+    write("good")
+    with running([bank], **options) as served:
+        until(lambda: served.records)
+    write("good")
+    share = folder.rename(tmp_path / "share")
+    folder.mkdir()
+    with wired([bank], None, **options) as (served, plc):
+        share.replace(folder)
+        assert plc.wait(VALID)[4:6] == [0, NOT_JUDGED]
+        plc.acknowledge()
+        write("dented")
+        assert plc.wait(VALID)[5] == REJECTED
+    old, _ = served.records
+    assert (old.name, old.late) == ("01.npz", True) if history else "whether 2 of the folder's files" in old.reason
+
+
+def test_an_old_file_that_is_put_in_is_current_unless_the_history_holds_it(bank, folder, write, tmp_path):
+    options, store = {"name": str(folder), "history": {"folder": tmp_path}}, tmp_path / "store"
+    write("good")
+    with running([bank], **options) as served:
+        until(lambda: served.records)
+    write("good", "good", "good")
+    folder.rename(store)
+    folder.mkdir()
+    with running([bank], **options) as served:
+        shutil.copy2(store / "00.npz", folder)  # judged in the run before
+        shutil.copy2(store / "01.npz", folder)
+        (store / "02.npz").rename(folder / "02.npz")
+        until(lambda: len(served.records) >= 2)
+        (folder / "01.npz").unlink()
+        served.station.feed.source.arrivals.look()
+        shutil.copy2(store / "01.npz", folder)  # judged in this run
+        shutil.copy2(store / "03.npz", folder)
+        until(lambda: served.records[-1].name == "03.npz")
+    assert [(r.name, r.verdict, r.late) for r in served.records] == [(f"0{n}.npz", "pass", False) for n in (1, 2, 3)]
+
+
+def test_a_file_that_is_rewritten_within_a_coarse_clocks_tick_is_judged_again(bank, folder, write, tmp_path):
+    write("good")
+    with running([bank], name=str(folder), history={"folder": tmp_path}) as served:
+        until(lambda: served.records)
+        (folder / ".next").write_bytes(encode_scan(PointCloud(np.ones((1, 3)))))
+        shutil.copystat(folder / "00.npz", folder / ".next")
+        (folder / ".next").replace(folder / "00.npz")
+        first, second = until(lambda: served.records[1:] and served.records)
+    assert (second.file_time, second.late) == (first.file_time, False)
+
+
 @pytest.mark.parametrize("mode", ["frame", "trigger"])
 def test_a_share_that_comes_back_gives_the_plc_no_old_pass(bank, folder, write, tmp_path, mode):
     with wired([bank], None, name=str(folder), mode=mode, trigger_timeout_s=TIMEOUT_S) as (served, plc):

@@ -53,9 +53,9 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
             topic=settings.topic,
             realtime=settings.realtime,
             once=settings.once,
-            is_judged=judged.holds,
+            memory=None if settings.once else judged,
         )
-        # Outputs close after the publisher, which first gives them its last verdicts.
+        # These close after the publisher, which first gives them its last verdicts. Modbus is not among them.
         outputs = stack.enter_context(ExitStack())
         history, name = settings.history, "\n".join(printable(path.resolve()) for path in settings.banks)
         recorder = (
@@ -67,13 +67,13 @@ def open_service(settings: StationSettings, source: Source | None = None) -> Ite
         stack.callback(publisher.close)
         station = Station(settings, banks, source, publisher, health)
         station.open()
-        if judged.doubt:
-            station.feed.report(judged.doubt)
+        station.listeners.append(judged.publish)
+        judged.report_to(station.feed.report)
         if settings.modbus:
             from trt3dad.serve.outputs.modbus import ModbusOutput
 
             modbus = ModbusOutput(settings.modbus, station)
-            stack.callback(modbus.close)  # first, so that the other outputs hear of each pass that it takes back
+            stack.callback(modbus.close)  # before the publisher, which must announce each pass that it takes back
             station.listeners.append(modbus.handshake.publish)
         if settings.mqtt:
             from trt3dad.serve.outputs.mqtt import MqttOutput

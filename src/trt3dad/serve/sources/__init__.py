@@ -11,7 +11,7 @@ from trt3dad.io.recordings import is_recording, read_recording
 from trt3dad.runtime.camera import AnyCamera, Camera
 from trt3dad.serve.sources.base import Delivery, Frame, Source, paced
 from trt3dad.serve.sources.folder import WatchedFolder
-from trt3dad.serve.sources.listing import IsJudged, Listing
+from trt3dad.serve.sources.listing import Listing, Memory
 from trt3dad.serve.sources.realsense import open_realsense
 from trt3dad.serve.sources.ros2 import open_ros2
 from trt3dad.serve.sources.simulated import open_simulated
@@ -29,7 +29,7 @@ def open_source(
     topic: str | None = None,
     realtime: bool | None = None,
     once: bool = False,
-    is_judged: IsJudged = lambda path, file_time: False,
+    memory: Memory | None = None,
 ) -> Source:
     """`camera` overrides what the source says of itself. `bank_camera` serves for depth images that say nothing."""
     kind, _, detail = re.sub(r"(?i)^realsense@", "realsense:@", name).partition(":")
@@ -50,7 +50,7 @@ def open_source(
     if is_recording(path):
         frames = partial(_recorded_frames, path, topic, camera, bool(realtime))
         return Source(name, frames, live=bool(realtime), reopens=False, parts_move=False, played=True)
-    listing = Listing(path, is_judged)
+    listing = Listing(path, memory or Memory())
     folder = WatchedFolder(listing, lambda: camera or bank_camera(), once)
     return Source(name, folder.frames, live=False, parts_move=False, arrivals=None if once else listing)
 

@@ -8,19 +8,29 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from trt3dad.errors import Trt3dadError
 from trt3dad.io.scans import SCAN_SUFFIXES
 
 SETTLE_S = 0.1
 _ENDING_BYTES = 4096
-IsJudged: TypeAlias = Callable[[Path, datetime], bool]
+
+
+class Memory:
+    """Which files have been judged, each known by its path and time of writing. This one remembers none."""
+
+    def holds(self, path: Path, file_time: datetime) -> bool:
+        """Asked of each file that is put into the folder, once it rests."""
+        return False
+
+    def leaves_alone(self, found: dict[Path, datetime]) -> set[Path]:
+        """Asked of the files that a folder holds when it is first seen."""
+        return set()
 
 
 class Version(NamedTuple):
@@ -44,44 +54,53 @@ class Entry:
     earlier: "Entry | None" = None
     """The version before, until it shows whether this one completes it or replaces it."""
     late: bool = False
-    """It was there at the start, or has come back with the whole folder."""
+    """It was there when the folder was first seen, or has come back with the whole folder."""
+    same_tick: bool = False
+    """It replaced a file of another size and the same coarse time, so what is remembered of that is not of this."""
     gone: bool = False
     unreadable: bool = False
 
 
 class Listing:
-    """Any thread may call its methods."""
+    """Any thread may call its methods.
 
-    def __init__(self, path: Path, is_judged: IsJudged) -> None:
-        """`path` may also be a single file. `is_judged` is asked of the files that are there at the start."""
+    A file's times cannot tell an old scan from a new one: copies keep them, and a server has its own clock. The
+    folder's identity can. A share that is mounted is another folder, and what it holds is found, as at the start.
+    """
+
+    def __init__(self, path: Path, memory: Memory) -> None:
+        """`path` may also be a single file."""
         self.path, self.is_file = path, path.is_file()
         self.looked_s = -float("inf")
-        self._lock = threading.Lock()
-        self._versions = {file: version for file, version in self._list().items() if is_judged(file, version.time)}
+        self._memory, self._lock = memory, threading.Lock()
+        self._identity: tuple[int, int] | None = None
+        self._versions: dict[Path, Version] = {}
         self._newest: dict[Path, Entry] = {}
         self._waiting: dict[Entry, None] = {}
         self._away: dict[Path, Version] = {}
         """What the folder held when it last fell empty, as the mount point of a lost share does."""
         self.look()
-        for entry in self._waiting:
-            entry.late = True
 
     def look(self) -> None:
         with self._lock:
             started_s = time.perf_counter()
-            before, self._versions = self._versions, self._list()
+            before, (self._versions, is_another) = self._versions, self._list()
             vanished = {before[path]: path for path in before.keys() - self._versions.keys()}
             if before and not self._versions:
                 self._away = before
             now_s = time.perf_counter()
-            for path in sorted(path for path, version in self._versions.items() if before.get(path) != version):
+            new = {path: version.time for path, version in self._versions.items() if before.get(path) != version}
+            left_alone = self._memory.leaves_alone(new) if is_another else set()
+            for path in sorted(new):
                 if old_name := vanished.pop(self._versions[path], None):
                     self._rename(old_name, path)
+                elif path in left_alone:
+                    self._remove(path)
                 else:
-                    self._change(path, now_s)
+                    self._change(path, before.get(path), now_s, found=is_another)
             for path in vanished.values():
                 self._remove(path)
-            for entry in self._newest.values():
+            for entry in list(self._newest.values()):
                 if entry.ending is None and now_s - entry.changed_s >= SETTLE_S:
                     self._rest(entry)
             self.looked_s = started_s
@@ -103,23 +122,32 @@ class Listing:
     def has_namesake(self, path: Path) -> bool:
         return any(other in self._versions for suffix in SCAN_SUFFIXES if (other := path.with_suffix(suffix)) != path)
 
-    def _list(self) -> dict[Path, Version]:
+    def _list(self) -> tuple[dict[Path, Version], bool]:
+        """And whether the folder is another than when the last listing began, so that a mount amid one is seen too."""
         try:
+            identity = self._identify()
             paths = [self.path] if self.is_file else filter(_may_be_a_scan, list(self.path.iterdir()))
+            versions = {path: version for path in paths if (version := version_of(path))}
+            is_another, self._identity = self._identify() != self._identity, identity
         except OSError as error:
             raise Trt3dadError(f"{self.path} cannot be listed: {error.strerror}") from error
-        return {path: version for path in paths if (version := version_of(path))}
+        return versions, is_another
 
-    def _change(self, path: Path, now_s: float) -> None:
+    def _identify(self) -> tuple[int, int]:
+        status = (self.path.parent if self.is_file else self.path).stat()
+        return status.st_dev, status.st_ino
+
+    def _change(self, path: Path, old: Version | None, now_s: float, found: bool) -> None:
         version, entry = self._versions[path], self._newest.get(path)
         # A server's clock may differ from ours, so our own last look bounds the file's age.
         changed_s = min(max(now_s - _age_s(path), self.looked_s), now_s)
         if entry and entry.ending is None:
-            entry.version, entry.changed_s = version, now_s
+            entry.version, entry.changed_s, entry.late = version, now_s, entry.late or found
         else:
             is_back = path in self._away and self._away[path].modified_ns == version.modified_ns
-            self._newest[path] = Entry(path, version, now_s, changed_s, earlier=entry, late=is_back)
-            self._waiting[self._newest[path]] = None
+            entry = Entry(path, version, now_s, changed_s, earlier=entry, late=found or is_back)
+            entry.same_tick = old is not None and old.modified_ns == version.modified_ns and old.size != version.size
+            self._newest[path], self._waiting[entry] = entry, None
 
     def _rename(self, old_name: Path, path: Path) -> None:
         self._remove(path)
@@ -137,6 +165,10 @@ class Listing:
 
     def _rest(self, entry: Entry) -> None:
         if is_being_written(entry.path):
+            return
+        # Asked only now, since a copy is given its time last.
+        if not entry.same_tick and self._memory.holds(entry.path, entry.version.time):
+            self._remove(entry.path)
             return
         entry.ending = _ending(entry.path, entry.version.size)
         if earlier := entry.earlier:

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from tests.measure.plates import PLATE, judged, scan, taught
-from trt3dad import apply_spec
+from tests.measure.plates import BELT, PLATE, SETTINGS, good_scans, judged, scan, taught
+from trt3dad import apply_spec, calibrate
 from trt3dad.calib.spec_file import parse_spec
 from trt3dad.sim.flaws import Flaw
 from trt3dad.sim.machined import Feature
@@ -19,6 +19,25 @@ pin_1 = { position = { tolerance_mm = 1.0 }, height = { tolerance_mm = 0.8 } }
 """
 LOW_PIN = PLATE.changed("pin_1", height_mm=3.4)
 SLOT_ENDS = [Feature(x, -8, 5, 4, name=str(x), kind="slot") for x in (-15.5, -8.5)]
+BOSSED = (
+    PLATE.adding(Feature(13, -8, 9, 9, name="boss", kind="pin", height_mm=1.5))
+    .adding(Feature(6, 6, 11, 11, name="washer", kind="pin", height_mm=1.5))
+    .adding(Feature(6, 6, 5, 5, name="screw", kind="pin", height_mm=3.0))
+)
+
+
+@cache
+def bossed():
+    return calibrate(good_scans(BOSSED), background=BELT, settings=SETTINGS)
+
+
+def with_heights_stated(*diameters_mm):
+    """Of the pins with these diameters."""
+    drawing = bossed().drawing
+    pins = {name: drawing.feature(name) for name in drawing.callouts if name.startswith("pin")}
+    names = [min(pins, key=lambda name: abs(pins[name].width_mm - each_mm)) for each_mm in diameters_mm]
+    spec = "".join(f"[features.{name}]\nheight = {{ tolerance_mm = 0.8 }}\n" for name in names)
+    return apply_spec(bossed(), parse_spec(spec))
 
 
 @cache
@@ -66,3 +85,26 @@ def test_a_stated_height_lets_the_part_be_thicker():
     bank = apply_spec(taught(), parse_spec("[features.part]\nheight = { tolerance_mm = 0.6 }"))
     within, beyond = judged(bank, *(scan(PLATE.resized(thicker_mm=mm)) for mm in (0.45, 0.75)))
     assert (within.reason, beyond.reason[:11]) == ("", "part is 0.7")
+
+
+def test_a_low_boss_may_use_its_height_tolerance():
+    parts = [BOSSED.changed("boss", height_mm=mm) for mm in (0.9, 1.1, 1.9, 2.1)]
+    assert [each.reason for each in judged(with_heights_stated(9), *map(scan, parts))] == [""] * 4
+
+
+def test_a_screw_rises_and_sinks_with_its_washer():
+    parts = [BOSSED.changed("washer", height_mm=1.5 + mm).changed("screw", height_mm=3 + mm) for mm in (-0.5, 0.5)]
+    assert [each.reason for each in judged(with_heights_stated(11), *map(scan, parts))] == [""] * 2
+
+
+@pytest.mark.parametrize(("name", "length_mm", "width_mm"), [("boss", 10.8, 7.6), ("washer", 12.5, 9.4)])
+def test_a_height_excuses_no_outline(name, length_mm, width_mm):
+    oval = BOSSED.changed("boss", height_mm=0.9).changed(name, length_mm=length_mm, width_mm=width_mm)
+    (result,) = judged(with_heights_stated(9), scan(oval))
+    assert "at an edge" in result.reason or "moved" in result.reason
+
+
+def test_a_zones_depth_excuses_no_notch():
+    bank = apply_spec(taught(), parse_spec("[zones.rough]\nbox_mm = [-30, -20, -1, 30, 20, 9]\ndefect_depth_mm = 1.5"))
+    notched = PLATE.adding(Feature(26, -4, 1.6, 8, name="notch", kind="notch", roundness=0.0))
+    assert "material missing at an edge" in judged(bank, scan(notched))[0].reason

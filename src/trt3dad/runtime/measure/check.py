@@ -95,7 +95,10 @@ class DrawingCheck:
         callouts = drawing.callouts.items()
         self._limits = [(name, key, limit) for name, each in callouts for key, limit in each.limits.items()]
         self._handover = Handover(drawing)
-        self._stated = {f"{name}.{key}" for name, each in drawing.stated.features.items() for key in each.dimensions}
+        features = drawing.stated.features.items()
+        self._required = {
+            f"{name}.{key}" for name, each in features for key in each.dimensions
+        }  # by nominal or tolerance
         self._needs_datum = any(key == "position" and limit.stated for _, key, limit in self._limits)
         self._places_mm = {name: in_plan(survey, each.at_mm)[:2].tolist() for name, each in callouts if each.at_mm}
 
@@ -119,27 +122,27 @@ class DrawingCheck:
             values_mm = [rows[callouts[name].row][column] for column in COLUMNS[key]]
             value_mm = round(math.dist(values_mm, self._places_mm[name]) if key == "position" else values_mm[0], 4)
             measurements[label], error_mm = _measurement(value_mm, limit), round(value_mm - limit.nominal_mm, 4)
-            stated = label in self._stated
-            if alignment.partial and not stated:  # whole scans say nothing of how well one side reads
+            required = label in self._required
+            if alignment.partial and not required:  # whole scans say nothing of how well one side reads
                 continue
             if math.isnan(value_mm):
                 # The shape check holds the part's size too. One scan with biased edges cannot show which features
                 # can be read in every pose.
-                optional = not stated and (name == PART or self._drawing.survey.edge_bias_mm)
+                optional = not required and (name == PART or self._drawing.survey.edge_bias_mm)
                 excused = optional or missing[callouts[name].row]
                 unmeasured += [] if excused else [label if name == PART else name]
             elif (ratio := abs(error_mm) / limit.tolerance_mm) > 1:
                 faults.append(_Fault(name, key, error_mm, limit.tolerance_mm))
             else:
                 worst = max(worst, ratio)
-        explained = self._handover(reading.values_mm, specimen.sight, alignment.target.index.surface.closed)
+        explained = self._handover(reading.values_mm, specimen.sight, alignment.placement)
         T_plan_scan = specimen.T_plan_part @ transform(shift=-part.cloud.origin_mm)
         return Gauged(measurements, reading_mm, faults, unmeasured, worst, explained, T_plan_scan)
 
     def joined(self, gauged: Gauged, shape: Finding) -> Finding:
         finding = _scored(replace(shape, measurements=gauged.measurements, reading_mm=gauged.reading_mm), gauged.worst)
         faults = gauged.faults
-        if shape.defects and f"{PART}.flatness" not in self._stated:
+        if shape.defects and f"{PART}.flatness" not in self._required:
             # A dent bends the fitted surface a little, and is the better name for it.
             faults = [fault for fault in faults if fault.key != "flatness" or fault.ratio >= shape.score.ratio]
         if faults:
@@ -152,8 +155,8 @@ class DrawingCheck:
     def unseen(self, shape: Finding) -> Finding:
         """For a part that shows another side. The shape check holds that, but nothing that is stated is held."""
         measurements = {f"{name}.{key}": _measurement(math.nan, limit) for name, key, limit in self._limits}
-        stated = [label for label in measurements if label in self._stated]
-        return _with_unmeasured(replace(shape, measurements=measurements), stated, "lay the part as in its picture")
+        required = [label for label in measurements if label in self._required]
+        return _with_unmeasured(replace(shape, measurements=measurements), required, "lay the part as in its picture")
 
     def _feature_at(self, defect: Defect, T_plan_scan: Array, names: Iterable[str]) -> str | None:
         """The smallest of these features that the defect touches."""

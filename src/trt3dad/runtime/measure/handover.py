@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.finding import MeasureName
-from trt3dad.runtime.geometry.frames import transform
+from trt3dad.runtime.geometry.frames import apply, transform
+from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.measure.drawing import COLUMNS, Drawing
 from trt3dad.runtime.measure.features import SIDE_DIRECTIONS, Feature
 from trt3dad.runtime.measure.gauge import FLATNESS, HEIGHT, LENGTH, WIDTH, X, Y
-from trt3dad.runtime.shape.explained import Explained
+from trt3dad.runtime.registration.deformation import Placement
+from trt3dad.runtime.shape.explained import Explained, Top
 from trt3dad.runtime.shape.template import Zone
 
 _STILL_PIXELS = 0.5  # an edge that has moved less is where the good parts had it, to the shape check
@@ -50,18 +53,23 @@ class Handover:
                 self._stated[callout.row, COLUMNS[key]] |= limit.stated
         is_round = np.array([feature.kind != "slot" for feature in survey.features] + [survey.body.is_round])
         self._stated[is_round, LENGTH : WIDTH + 1] = self._stated[is_round, LENGTH : WIDTH + 1].any(1, keepdims=True)
-        self._pins = {row: feature for row, feature in enumerate(survey.features) if feature.kind == "pin"}
+        highest_first = sorted(enumerate(survey.features), key=lambda pair: -pair[1].top_mm)
+        self._pins = {row: feature for row, feature in highest_first if feature.kind == "pin"}
+        pins = self._pins.values()
+        self._stands_on = np.reshape([_stands_on(pin, other) for pin in pins for other in pins], (len(pins),) * 2)
         self._top_mm = float(np.nanmax(survey.top_view.heights_mm))
         area_mm2 = int(np.isfinite(survey.top_view.heights_mm).sum()) * survey.top_view.cell_mm**2
         self._pins_share = sum(math.pi / 4 * pin.width_mm**2 for pin in self._pins.values()) / area_mm2
 
-    def __call__(self, values_mm: Array, sight: Array | None, whole: bool) -> Explained:
-        """From a reading and its line of sight, in the pose's frame. `whole` is for a template of the whole surface."""
+    def __call__(self, values_mm: Array, sight: Array | None, placement: Placement) -> Explained:
+        """From a reading and its line of sight, in the pose's frame."""
         if not self._stated.any():
             return Explained()
         changes_mm = np.where(self._stated, np.nan_to_num(values_mm - self._usual_mm), 0.0)
-        tops = self._tops(changes_mm, 1.0 if sight is None else float(sight[2]))
-        return Explained([*self._edges(changes_mm)], [*tops], self._ranges_mm(changes_mm, whole))
+        tops = self._tops(changes_mm, 1.0 if sight is None else float(sight[2]), placement)
+        return Explained(
+            [*self._edges(changes_mm)], [*tops], self._ranges_mm(changes_mm, placement.index.surface.closed)
+        )
 
     def _ranges_mm(self, changes_mm: Array, whole: bool) -> dict[MeasureName, tuple[float, float]]:
         length_mm, width_mm, height_mm = np.abs(changes_mm[-1, LENGTH:FLATNESS]).tolist()
@@ -100,16 +108,36 @@ class Handover:
                     T_cube_plan = _to_cube(middle_mm, halves_mm + margin_mm, float(np.angle(turn * normal)))
                     yield Zone(T_cube_plan @ survey.T_plan_template)
 
-    def _tops(self, changes_mm: Array, facing: float) -> Iterator[Zone]:
-        """Each pin's, since the shape check's stretch shares one pin's change out among them all."""
-        survey, change_mm = self._survey, float(np.abs(changes_mm[:-1, HEIGHT]).max(initial=0))
-        for row, pin in self._pins.items() if change_mm > survey.noise_mm else ():
+    def _tops(self, changes_mm: Array, facing: float, placement: Placement) -> Iterator[Top]:
+        """Each has risen by its own change and those of what it stands on, and by the shape check's stretch."""
+        survey, own_mm = self._survey, changes_mm[list(self._pins), HEIGHT]
+        if np.abs(own_mm).max(initial=0) <= survey.noise_mm:
+            return
+        T, doubt_mm = survey.T_plan_template, 3 * survey.noise_mm
+        for (row, pin), higher_mm, under_mm, stretch_mm in zip(
+            self._pins.items(), own_mm, self._stands_on @ own_mm, self._stretches_mm(placement), strict=True
+        ):
+            rise_mm = under_mm + higher_mm + stretch_mm
+            halfway_mm = (pin.foot_mm + under_mm + pin.top_mm + min(rise_mm, under_mm)) / 2
             low_mm, high_mm = (pin.foot_mm + pin.top_mm) / 2, max(pin.top_mm, pin.crown_mm[2])
             width_mm = pin.width_mm + changes_mm[row, WIDTH]
             middle_mm = np.array([pin.x_mm + changes_mm[row, X], pin.y_mm + changes_mm[row, Y], (low_mm + high_mm) / 2])
-            half_mm = np.array([width_mm, width_mm, high_mm - low_mm + 2 * change_mm]) / 2
+            half_mm = np.array([width_mm, width_mm, high_mm - low_mm + 2 * abs(rise_mm)]) / 2
             T_cube_plan = _to_cube(middle_mm, half_mm + _EDGE_PIXELS * survey.pixel_mm)
-            yield Zone(T_cube_plan @ survey.T_plan_template, _SIGHTED * change_mm / facing + 3 * survey.noise_mm)
+            sighted_mm = (_SIGHTED * abs(under_mm + higher_mm) + abs(stretch_mm)) / facing + doubt_mm
+            yield Top(Zone(T_cube_plan @ T, sighted_mm), T[2] - halfway_mm * T[3], rise_mm, doubt_mm)
+
+    def _stretches_mm(self, placement: Placement) -> Array:
+        """How much taller the deformation makes each pin. It shares one pin's change out among them all."""
+        T, device = self._survey.T_plan_template, placement.index.device
+        ends_mm = np.array(
+            [(pin.x_mm, pin.y_mm, z_mm) for pin in self._pins.values() for z_mm in (pin.foot_mm, pin.top_mm)]
+        )
+        ends = device.upload(with_w(apply(np.linalg.inv(T), ends_mm), 0))
+        placed_mm = device.download(replace(placement, T_template_part=np.eye(4)).place(ends))
+        shifts_mm = apply(T, placed_mm[:, :3])[:, 2] - ends_mm[:, 2]
+        stretches_mm = shifts_mm[1::2] - shifts_mm[::2]
+        return np.asarray(stretches_mm + self._stands_on @ stretches_mm)
 
     def _body(self) -> Feature:
         """The circle or the box around the part."""
@@ -117,6 +145,10 @@ class Handover:
         ends_mm = ((body.sides[..., 0] + 1j * body.sides[..., 1]) / SIDE_DIRECTIONS[:, None]).real.max(axis=1)
         (x_mm, y_mm), sizes_mm = (ends_mm[::2] - ends_mm[1::2]) / 2, ends_mm[::2] + ends_mm[1::2]
         return Feature("slot", x_mm, y_mm, sizes_mm[0], sizes_mm[1], self._top_mm, 0.0, square_ends=not body.is_round)
+
+
+def _stands_on(pin: Feature, other: Feature) -> bool:
+    return other.distance_mm(pin.centre) < 0 and pin.foot_mm > (other.foot_mm + other.top_mm) / 2
 
 
 def _pieces(feature: Feature) -> list[tuple[complex, complex, float]]:

@@ -1,6 +1,5 @@
 """Holds a part's deviations, its completeness and its size against their limits."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -61,7 +60,8 @@ class ShapeCheck:
         if alignment.viewpoint is None:
             presence = by_patches(part, template.patches, responses, zones)
         else:
-            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones, self._outline)
+            outline = self._outline.moved(explained.lifted) if self._outline and explained.tops else self._outline
+            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones, outline)
         scores = scored()
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
@@ -84,9 +84,9 @@ class ShapeCheck:
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))
             if presence.edges and ratios["blind_px"] <= 1:  # the border of a blind patch is no edge of the part
-                moved: Iterable[Fault] = map(self._as_stated, finder.moved_edges(presence.edges, limits["outline_mm"]))
-                clear_mm = template.surface.sight.clear_mm
-                moved = (fault for fault in moved if not explained.is_at_a_moved_rim(fault, clear_mm))
+                moved = finder.moved_edges(presence.edges, limits["outline_mm"])
+                # Their offsets are sideways, so no stated depth applies.
+                moved = (replace(fault, score=self._score_in(None, fault)) for fault in moved)
                 faults += [fault for fault in moved if not any(map(fault.meets, faults))]
             faults = sorted(
                 faults + [fault for fault in seen + by_depth if fault.score <= 1], key=lambda fault: -fault.score

@@ -3,7 +3,8 @@
 A small feature that moves by a few pixels changes too little area for the lines of sight, but all of its outline.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,10 +70,8 @@ class Outline:
         # A face ends where it has dropped halfway, or clearly.
         drops_mm = np.median([_drops_mm(view, self.points_mm + 2.5 * self._pixel_mm * outwards) for view in views], 0)
         steps_mm = (drops_mm / 2).clip(surface.sight.clear_mm / 2, surface.sight.clear_mm)
-        self._edges, self._outwards = (
-            device.upload(with_w(self.points_mm, steps_mm)),
-            device.upload(with_w(outwards, 0)),
-        )
+        self._edges_mm = with_w(self.points_mm, steps_mm)
+        self._edges, self._outwards = device.upload(self._edges_mm), device.upload(with_w(outwards, 0))
 
         self.around = nearest_rows(device, self.points_mm, self.points_mm, min(OUTLINE_POINTS, len(rows)))
         spokes_mm = self.points_mm[self.around] - self.points_mm[:, None]
@@ -114,6 +113,12 @@ class Outline:
         dark = self._rims @ np.where(found, lit, 1) < DARK * self._least_lit
         dark_px = _REACH * float(self._least_lit[dark].max(initial=0))
         return EdgeOffsets(self, offsets_mm, np.sqrt(squares / (counts + _DOUBT)), dark_px)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Outline":
+        """The same outline, looked for where `move` takes its points."""
+        moved = copy(self)
+        moved._edges = self._device.upload(move(self._edges_mm))
+        return moved
 
     def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> list[Array]:
         device, count = self._device, len(self._edges)

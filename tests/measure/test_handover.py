@@ -108,3 +108,9 @@ def test_a_zones_depth_excuses_no_notch():
     bank = apply_spec(taught(), parse_spec("[zones.rough]\nbox_mm = [-30, -20, -1, 30, 20, 9]\ndefect_depth_mm = 1.5"))
     notched = PLATE.adding(Feature(26, -4, 1.6, 8, name="notch", kind="notch", roundness=0.0))
     assert "material missing at an edge" in judged(bank, scan(notched))[0].reason
+
+
+@pytest.mark.parametrize("depth_mm", [-0.8, -1.2])
+def test_a_chip_does_not_hide_behind_its_own_step(depth_mm):
+    (result,) = judged(bossed(), scan(BOSSED, flaws=[Flaw((17.3, -8, 4.5), 2, depth_mm)]))
+    assert result.reason.startswith("dent")

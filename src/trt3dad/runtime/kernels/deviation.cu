@@ -79,11 +79,13 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       to_steps = greater(to_steps, ints(0));
       found |= (at_rim ? to_steps % (BINS * BINS) : to_steps / (BINS * BINS)) << 3 * EDGE_ACROSS;
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
+      // Further in, the step is the scan's own: a chip must not excuse itself.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
+      Mask at_end = (bin_of(found, BORDER) >= BINS - 2) | (bin_of(found, CURVATURE) >= BINS - 2);
       // So may one whose ray passes beside the template's face, and not through it.
       Floats sideways_mm = magnitude(load(distances, i)) * root(greater(1.f - cosine * cosine, floats(0.f)));
       Mask through_face = sideways_mm < cosine * floats(BINS - bin_of(found, BORDER)) * sampling.view.pixel_mm;
-      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_rim) & through_face;
+      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_end) & through_face;
     }
     for (int box = 0; box < sampling.ignored_count; ++box) {
       Vecs inside = transformed(sampling.ignored + 3 * box, point);

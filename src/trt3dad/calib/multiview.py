@@ -140,13 +140,17 @@ def _contradiction(part: Part, alignment: Alignment) -> float:
 
 
 def _relax(preparer: Preparer, group: Group, most_points: int) -> None:
-    """Each scan is fitted again to the others, which spreads out the drift that a chain of views gathers."""
+    """Each scan is fitted again to the others, which spreads out the drift that a chain of views gathers.
+
+    Together they also tell its symmetric poses apart better than the first scan did alone.
+    """
     layers, folds = group.layers, min(len(group.layers), 3)
     for fold in range(folds):
         target = group.target(
             preparer, group.draft(preparer, [layer for row, layer in enumerate(layers) if row % folds != fold])
         )
+        symmetries = None if preparer.settings.shape.fixtured else target.initial.symmetries
         for row in range(fold, len(layers), folds):
-            alignment = layers[row].realign(target, part := preparer.part(layers[row].reference))
+            alignment = layers[row].realign(target, part := preparer.part(layers[row].reference), symmetries)
             if alignment.overlap >= OVERLAPS:
                 layers[row] = Layer.aligned(layers[row].reference, part, alignment, most_points)

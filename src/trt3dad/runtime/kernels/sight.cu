@@ -98,7 +98,8 @@ ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards,
     Points given = load(edges, i);
     Vecs outward = xyz(load(outwards, i)), shift = shift_at(placement, xyz(given) - shift_at(placement, xyz(given)));
     Floats offset_mm = rigid ? -dot(shift, outward) : floats(0.f), lower = floats(0.f);
-    Mask hidden = !i.live, measured = hidden;
+    Floats measured = floats(0.f);
+    Mask hidden = !i.live;
     for (int side = -1; side <= 1; side += 2) {
       float pace_mm = side * view.pixel_mm / 2;
       Mask going = i.live;
@@ -111,10 +112,11 @@ ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards,
         going &= side > 0 ? on_face : !on_face;
         offset_mm += going ? floats(pace_mm) : floats(0.f);
         if (side > 0) lower += (height > 0.f) & !on_face ? floats(.5f / OUTLINE_REACH) : floats(0.f);
-        else measured |= height > 0.f;
+        else measured += height > 0.f ? floats(1.f) : floats(0.f);
       }
+      if (side < 0) hidden |= going & (measured < 2.f * OUTLINE_REACH);  // it may lie in a shadow
     }
-    store(offsets_mm + i.first, measured & !hidden ? offset_mm : floats(NAN), i.live);
+    store(offsets_mm + i.first, hidden ? floats(NAN) : offset_mm, i.live);
     store(lit + i.first, lower, i.live);
   });
 }

@@ -44,13 +44,16 @@ class SpecifiedShape:
             finding = check(part, alignment, gauged.explained if gauged else None)
             hidden = bool(gauged and gauged.unmeasured and not gauged.faults and finding.score.ratio <= 1)
             turns = self._other_turns(part, alignment, finding, hidden) if row == self._drawn else []
-            misplaced = sum(defect.kind in ("missing", "extra") for defect in finding.defects) > 1
+            misplaced = sum(defect.kind in ("missing", "extra") for defect in finding.defects)
+            misplaced += len({fault.name for fault in gauged.faults}) if gauged else 0
             for turned in chain(
                 map(partial(Alignment.at, alignment.target, part, alignment.viewpoint), turns),
-                alignment.second_opinions(part) if misplaced else (),
+                alignment.second_opinions(part) if misplaced > 1 else (),
             ):
                 again = self._drawing.measure(part, turned) if row == self._drawn else None
-                if hidden and (again is None or again.unmeasured or again.faults):
+                if (again and again.faults and misplaced > 1) or (
+                    hidden and (not again or again.unmeasured or again.faults)
+                ):
                     continue
                 if (other := check(part, turned, again.explained if again else None)).score.ratio <= 1:
                     finding, alignment, gauged = other, turned, again

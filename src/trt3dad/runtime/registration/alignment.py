@@ -147,13 +147,18 @@ class Alignment:
         )
 
     def second_opinions(self, part: Part) -> Iterator["Alignment"]:
-        """Rival poses that fit better. Small features are all that tell a round part's turns apart, and lie on too
-        few points for `fit` to show a wrong turn for sure.
+        """Other poses that fit as well. Small features may be all that tells a part's turns apart, and lie on too few
+        points for the search to be sure. A few symmetries are tried as they are, and many from rival poses.
         """
-        symmetries = self.target.initial.symmetries
-        for pose in self.rivals[:SECOND_OPINIONS] if self.rivals is not None and len(symmetries) else ():
-            if (rival := Alignment.at(self.target, part, self.viewpoint, pose, symmetries)).fit > self.fit:
-                yield rival
+        surface, symmetries = self.target.index.surface, self.target.initial.symmetries
+        if self.rivals is None or not len(symmetries) or part.settings.shape.fixtured:
+            return
+        twins = face_up(surface, symmetries @ self.T_template_part, part, self.viewpoint)
+        few = len(twins) <= SECOND_OPINIONS
+        for pose in twins if few else self.rivals[: SECOND_OPINIONS - 1]:
+            other = Alignment.at(self.target, part, self.viewpoint, pose, None if few else symmetries)
+            if other.fit > (UNCONTRADICTED if few else self.fit):
+                yield other
 
     @property
     def partial(self) -> bool:

@@ -15,7 +15,7 @@ from trt3dad.runtime.view import RangeImage
 
 _TRIED = 3
 _NEARLY = 0.15  # a cost
-_EDGE_SPACINGS = 6  # as far as a sensor moves an edge between two views
+_EDGE_PIXELS, _EDGE_SPACINGS = 4, 6  # as far as a sensor moves an edge between two views
 _NEAR_EDGE = 0.2  # what a point there counts for
 _ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE = range(3)
 
@@ -99,13 +99,13 @@ def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm
     if index.surface.closed:
         return off, placed_mm
     # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
-    inland = (sideways < 1) & index.inland[matches]
-    in_air_clearly = (clearances_mm > 0) & (np.abs(distances_mm) > _EDGE_SPACINGS * index.surface.spacing_mm)
+    inland_px = (sideways < 1) * index.inland_px[matches]
+    inland, far = inland_px >= _EDGE_PIXELS, np.abs(distances_mm) > _EDGE_SPACINGS * index.surface.spacing_mm
     return np.where(
         kinds == _OUTSIDE_EDGE,
-        2 * (inland & (off == 0)),
+        (off == 0) * (inland_px * 2 // _EDGE_PIXELS).clip(max=2),  # a shallow notch counts for half
         np.maximum(
             off * np.where(inland, 1, _NEAR_EDGE * ((kinds == _ON_FACE) & (sideways < 1))),
-            in_air_clearly * (2 + 2 * (kinds == _INSIDE_EDGE)),
+            (clearances_mm > 0) * np.where(kinds == _INSIDE_EDGE, 1 + 3 * far, 2 * far),
         ),
     ), placed_mm

@@ -95,8 +95,8 @@ class SurfaceIndex:
         border = self.sorted_normals[:, 3].astype(np.int32) >> 3 * (
             kernel_constant("BORDER") - kernel_constant("CURVATURE")
         )
-        self.inland = border < kernel_constant("BINS") // 2
-        """Whether each surfel lies some pixels from every edge."""
+        self.inland_px = kernel_constant("BINS") - 1 - border
+        """How far each surfel lies from every edge, up to 7."""
         self.struct = kernel_struct(
             "Surfels",
             grid=grid.struct,

@@ -18,8 +18,8 @@ FINE = Round(384, (0.02, 0.01, 0.006, 0.004))
 """With exact matches, down to what good rigid parts differ by."""
 RIVALS = 8
 """Poses that reach the fine round. A box has four that only small features tell apart, and one more face has eight."""
-SECOND_OPINIONS = 2
-"""Of those, the ones that are tried before a part is rejected for misplaced features."""
+SECOND_OPINIONS = 3
+"""Other poses, at most, that are tried before a part is rejected for misplaced features: a square has three."""
 APART = 0.04
 """Poses nearer each other than this lead to the same minimum."""
 EDGE_EVERY = 4

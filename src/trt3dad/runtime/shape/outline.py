@@ -90,6 +90,8 @@ class Outline:
         variances += (self._pixel_mm / 10) ** 2
         # A silhouette on a round or sloping side moves with the view, and so counts for less.
         weights = np.minimum(np.median(variances) / variances, 1) * (found.count(axis=0) >= min(2, len(views)))
+        behind_mm = np.abs([_drops_mm(view, self.points_mm - 2 * self._pixel_mm * outwards) for view in views])
+        weights *= np.quantile(behind_mm, 0.3, axis=0) < 2 * surface.sight.clear_mm  # a terrace on a wall ends no face
         weights *= np.abs(self._usual_mm) < _REACH / 2 * self._pixel_mm
         self._fit = _least_squares(self._motions, weights)
         self._weights = (counts * nearness * weights[self.around]).astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
 from trt3dad.runtime.registration.free_space import FreeSpace, Sight
+from trt3dad.runtime.registration.icp import same_turn
 from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.registration.tuning import SIGMAS, UNCONTRADICTED
 from trt3dad.runtime.shape.deviation import Deviations, Noise
@@ -106,6 +108,9 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         alignment = align(part, [fold.target])
         if alignment.fit < UNCONTRADICTED:  # without this scan, the template may lack most of what it shows
             alignment = max(alignment, layer.realign(fold.target, part), key=lambda each: each.fit)
+        opinions = chain([alignment], alignment.second_opinions(part))  # an inspection would go on to these
+        known = (each for each in opinions if same_turn(each.T_template_part, layer.T_template_part, sensor.size_mm))
+        alignment = next(known, alignment)
         deviations = Deviations.of(part, alignment, zones)
         if alignment.viewpoint is None:
             presences = [by_patches(part, patches, deviations.respond(blank), zones)] * len(sights)

@@ -14,7 +14,7 @@ from trt3dad.runtime.geometry.visibility import SQUARELY, facing
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.form import Form
-from trt3dad.runtime.registration.icp import refine
+from trt3dad.runtime.registration.icp import distinct, refine
 from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
 from trt3dad.runtime.registration.symmetries import Probes, least_contradicted
 from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
@@ -27,6 +27,7 @@ from trt3dad.runtime.registration.tuning import (
     RIVALS,
     SECOND_OPINIONS,
     SIGMAS,
+    TWINS_APART,
     UNCONTRADICTED,
     UNEXPLAINED,
 )
@@ -153,11 +154,12 @@ class Alignment:
         surface, symmetries = self.target.index.surface, self.target.initial.symmetries
         if self.rivals is None or not len(symmetries) or part.settings.shape.fixtured:
             return
-        twins = face_up(surface, symmetries @ self.T_template_part, part, self.viewpoint)
+        poses = face_up(surface, np.r_[[np.eye(4)], symmetries] @ self.T_template_part, part, self.viewpoint)
+        twins = distinct(poses, np.arange(len(poses)), surface.size_mm, SECOND_OPINIONS + 2, TWINS_APART)[1:]
         few = len(twins) <= SECOND_OPINIONS
         for pose in twins if few else self.rivals[: SECOND_OPINIONS - 1]:
             other = Alignment.at(self.target, part, self.viewpoint, pose, None if few else symmetries)
-            if other.fit > (UNCONTRADICTED if few else self.fit):
+            if other.fit > min(UNCONTRADICTED, self.fit):
                 yield other
 
     @property

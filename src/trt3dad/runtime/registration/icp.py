@@ -9,7 +9,7 @@ from trt3dad.runtime.devices import Buffer, Device, Rows, kernel_constant, kerne
 from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.registration.template import SurfaceIndex
-from trt3dad.runtime.registration.tuning import APART, SIGMAS
+from trt3dad.runtime.registration.tuning import APART, SIGMAS, TWINS_APART
 
 _CHUNK = 256
 _SAME = APART / 4
@@ -89,3 +89,7 @@ def without_repeats(poses: Array, size_mm: float) -> Array:
 def _coordinates(poses: Array, size_mm: float) -> Array:
     """Between these, a distance is about how far the part's points move, as a share of its size."""
     return np.asarray(poses[:, :3] * [0.35, 0.35, 0.35, 1 / size_mm]).reshape(-1, 12)
+
+
+def same_turn(first: Array, second: Array, size_mm: float) -> bool:
+    return len(distinct(np.stack([first, second]), np.zeros(2), size_mm, 2, TWINS_APART)) == 1

@@ -22,6 +22,8 @@ SECOND_OPINIONS = 3
 """Other poses, at most, that are tried before a part is rejected for misplaced features: a square has three."""
 APART = 0.04
 """Poses nearer each other than this lead to the same minimum."""
+TWINS_APART = 0.1
+"""Poses farther apart are different turns of a symmetric part, and not one turn that has slid."""
 EDGE_EVERY = 4
 """One sampled point in so many is on an edge: enough to hold a plate in its plane."""
 EDGE_ERROR = 0.5

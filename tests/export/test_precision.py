@@ -13,7 +13,7 @@ from trt3dad.runtime.encoders.base import LEAST_COSINE, worst_cosine
 from trt3dad.runtime.engines import INPUT, OUTPUT, find_tower
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.identity.views import describe_views
+from trt3dad.runtime.identity.views import begin_views
 
 onnx = pytest.importorskip("onnx")
 
@@ -55,7 +55,7 @@ def test_a_cpu_bank_scores_the_same_in_true_fp16(device, engines):
     encoder, shown = open_encoder(device, engines, "small"), []
     encode, encoder.encode = encoder.encode, lambda images: shown.append(device.download(images)) or encode(images)
     clouds = [*np.split(lumpy_cloud(0, 56_000), 7), *(lumpy_cloud(seed, 8000) for seed in range(1, 5))]
-    on_cpu = [describe_views(device, encoder, uploaded(device, cloud), settings) for cloud in clouds]
+    on_cpu = [begin_views(device, encoder, uploaded(device, cloud), settings, None)() for cloud in clouds]
     run_fp16 = true_fp16(tower.folder / tower.entry.gpu.name)
     in_fp16 = run_fp16(np.concatenate(shown[3:])).reshape(8, settings.views, -1)
 

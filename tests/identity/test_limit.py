@@ -9,7 +9,7 @@ from trt3dad.runtime.identity.canonical import principal_rotation
 from trt3dad.runtime.identity.limit import identity_limit, wrong_distance
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import IdentitySettings
-from trt3dad.runtime.identity.views import describe_views
+from trt3dad.runtime.identity.views import begin_views
 from trt3dad.sim.parts import build_part
 from trt3dad.sim.poses import moved, random_turn
 
@@ -34,7 +34,7 @@ def test_rescans_in_any_pose_pass_and_a_rod_does_not(device, engines, name):
 
     def appearance(points):
         points = moved(random_turn(rng), points)
-        return describe_views(device, encoder, uploaded(device, points), settings, principal_rotation(points))
+        return begin_views(device, encoder, uploaded(device, points), settings, principal_rotation(points))()
 
     part = build_part(name)
     rescans = [appearance(part.sample(6000, rng)[0]) for _ in range(23)]

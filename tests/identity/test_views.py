@@ -10,7 +10,7 @@ from trt3dad.runtime.encoders import open_encoder
 from trt3dad.runtime.identity.canonical import principal_rotation
 from trt3dad.runtime.identity.model import IdentityModel
 from trt3dad.runtime.identity.settings import PAPER_IDENTITY, IdentitySettings
-from trt3dad.runtime.identity.views import describe_views
+from trt3dad.runtime.identity.views import begin_views
 from trt3dad.runtime.settings import Settings
 from trt3dad.sim.poses import moved, random_turn
 
@@ -25,7 +25,7 @@ def small(device, engines):
 
 def seen(encoder, points, settings=DEFAULT):
     rotation = principal_rotation(points) if settings.canonical_pose else None
-    return describe_views(encoder.device, encoder, uploaded(encoder.device, points), settings, rotation)
+    return begin_views(encoder.device, encoder, uploaded(encoder.device, points), settings, rotation)()
 
 
 def test_a_turned_rescan_is_far_nearer_than_another_shape(small):

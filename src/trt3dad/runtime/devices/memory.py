@@ -19,7 +19,7 @@ class Block:
 
 
 class Lease:
-    """Returns a block to its pool once no buffer uses it. Work runs in order, so it can be reused at once."""
+    """Returns a block to its pool once no buffer uses it. Launches run in order, so it can be reused at once."""
 
     __slots__ = ("_free", "block", "keeps")
 

@@ -20,21 +20,10 @@ class Appearance(NamedTuple):
     """Each view's share of pixels below gamma, or 1 without a gamma."""
 
 
-def describe_views(
-    device: Device,
-    encoder: Encoder,
-    points: Buffer | Array,
-    settings: IdentitySettings,
-    R_canonical_scan: Array | None = None,
-) -> Appearance:
-    """`points` is (N, 4), in any unit. Without a rotation they are seen as they lie."""
-    return begin_views(device, encoder, points, settings, R_canonical_scan)()
-
-
 def begin_views(
     device: Device, encoder: Encoder, points: Buffer | Array, settings: IdentitySettings, R_canonical_scan: Array | None
 ) -> Callable[[], Appearance]:
-    """The same, in the manner of `Device.aside`."""
+    """In the manner of `Device.aside`. `points` is (N, 4), in any unit. Without a rotation they are seen as they lie."""
     R_view_scan = VIEW_ROTATIONS[settings.views]
     if R_canonical_scan is not None:
         R_view_scan = R_view_scan @ R_canonical_scan

@@ -1,8 +1,7 @@
 """The shape check of every resting pose, together with the drawing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.devices import Device
 from trt3dad.runtime.finding import Finding
 from trt3dad.runtime.geometry.frames import apply
-from trt3dad.runtime.measure.check import DrawingCheck
+from trt3dad.runtime.measure.check import DrawingCheck, Gauged
 from trt3dad.runtime.measure.handover import user_zones
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
@@ -42,19 +41,7 @@ class SpecifiedShape:
             gauged = self._drawing.measure(part, alignment) if row == self._drawn else None
         with self._device.stage("shape"):
             finding = check(part, alignment, gauged.explained if gauged else None)
-            hidden = bool(gauged and gauged.unmeasured and not gauged.faults and finding.score.ratio <= 1)
-            turns = self._other_turns(part, alignment, finding, hidden) if row == self._drawn else []
-            misplaced = sum(defect.kind in ("missing", "extra") for defect in finding.defects)
-            misplaced += len({fault.name for fault in gauged.faults}) if gauged else 0
-            for turned in chain(
-                map(partial(Alignment.at, alignment.target, part, alignment.viewpoint), turns),
-                alignment.second_opinions(part) if misplaced > 1 else (),
-            ):
-                again = self._drawing.measure(part, turned) if row == self._drawn else None
-                if (again and again.faults and misplaced > 1) or (
-                    hidden and (not again or again.unmeasured or again.faults)
-                ):
-                    continue
+            for turned, again in self._other_poses(part, alignment, finding, gauged):
                 if (other := check(part, turned, again.explained if again else None)).score.ratio <= 1:
                     finding, alignment, gauged = other, turned, again
                     break
@@ -68,6 +55,24 @@ class SpecifiedShape:
         """The specification's own zones, for points of the part."""
         zones = self._zones if alignment.target is self.targets[self._drawn] else []
         return [replace(zone, T_cube_template=zone.T_cube_template @ alignment.T_template_part) for zone in zones]
+
+    def _other_poses(
+        self, part: Part, alignment: Alignment, finding: Finding, gauged: Gauged | None
+    ) -> Iterator[tuple[Alignment, Gauged | None]]:
+        """Those in which a part that did not pass may yet do so, each with its measurements."""
+        drawn, faults = alignment.target is self.targets[self._drawn], gauged.faults if gauged else []
+        hidden = bool(gauged and gauged.unmeasured and not faults and finding.score.ratio <= 1)
+        for pose in self._other_turns(part, alignment, finding, hidden) if drawn else ():
+            turned = Alignment.at(alignment.target, part, alignment.viewpoint, pose)
+            again = self._drawing.measure(part, turned)
+            if not hidden or (again and not again.unmeasured and not again.faults):
+                yield turned, again
+        # A wrong turn misplaces at least two features: one that it lacks here, and one that it has there.
+        misplaced = sum(defect.kind in ("missing", "extra") for defect in finding.defects)
+        for turned in alignment.second_opinions(part) if misplaced + len({each.name for each in faults}) > 1 else ():
+            again = self._drawing.measure(part, turned) if drawn else None
+            if not (again and again.faults):
+                yield turned, again
 
     def _other_turns(self, part: Part, alignment: Alignment, finding: Finding, hidden: bool) -> list[Array]:
         """A serial number may be all that tells one end of a part from the other, and a shadow may hide one end."""

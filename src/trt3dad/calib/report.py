@@ -42,7 +42,7 @@ def describe_bank(bank: Bank) -> dict[str, str]:
     if bank.templates:
         limits = limits_in_force(bank.templates[0], bank.limits, bank.settings.shape)
         sizes = (f"{name[:-3]} {rounded(limits[name])}" for name in (*SIGNED, "bow_mm") if name in limits)
-        lines["shape limits, mm"] = ", ".join(sizes)
+        lines["shape limits"] = ", ".join(sizes) + " mm"
     if bank.drawing:
         lines["features"] = _features(bank.drawing)
     if bank.kit:

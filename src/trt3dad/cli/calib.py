@@ -169,7 +169,7 @@ def command(
     bank.save(out)
     picture = _save_picture(bank, out)
     for name, text in ({"bank": f"{out} (version {bank.id})"} | describe_bank(bank) | picture).items():
-        print(f"{name:<15}{text}")
+        print(f"{name:<14} {text}")
     for warning in bank.report.warnings:
         _say(f"warning: {warning}")
 

@@ -70,6 +70,9 @@ def render_heatmap(
     with np.errstate(all="ignore"):
         marks = _marks(scan, result, scores, unit)
         marks_mm = np.array([mark.center_mm for mark in marks]).reshape(-1, 3)
+        # A part that was not judged has no scores to bring it into the picture.
+        corners_mm = [np.add(part.center_mm, np.multiply(part.size_mm, end)) for part in parts for end in (-0.5, 0.5)]
+        marks_mm = np.vstack([marks_mm, *corners_mm])
         if isinstance(scan, PointCloud):
             side = sensor_side or (-1 if parts else None)
             relief = cloud_relief(scan.points.reshape(-1, 3), scan.mm_per_unit(unit), scores, marks_mm, aspect, side)

@@ -10,6 +10,7 @@ import numpy as np
 
 from trt3dad.errors import BackgroundError
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.foreground import Foreground
 from trt3dad.runtime.scan import DepthFrame, Scan, Unit, points_at
 
 Drift: TypeAlias = tuple[int, int, int]
@@ -106,11 +107,11 @@ class DriftGauge:
         return np.asarray(far_mm + np.where(flat, risen_mm, risen_mm.clip(0)) / np.minimum(slope, -0.05), np.float32)
 
 
-def require_view(scan: Scan, unit: Unit, boxes: list[Array], grid_shape: tuple[int, ...]) -> None:
-    """Refuses a scan in which no part could show. `boxes` are those of what stands out, in tiles of the grid."""
-    if not boxes and np.isfinite(_sample_mm(scan, unit)[:, 2]).mean() < _LEAST_DATA:
+def require_view(scan: Scan, unit: Unit, foreground: Foreground) -> None:
+    """Refuses a scan in which no part could show."""
+    if not foreground.blobs and np.isfinite(_sample_mm(scan, unit)[:, 2]).mean() < _LEAST_DATA:
         raise BackgroundError("the scan has no data, not even the background; check the sensor's window and light")
-    if any((box[1] - box[0] >= np.subtract(grid_shape, 2)).any() for box in boxes):
+    if any(map(foreground.spans_view, foreground.blobs)):
         raise BackgroundError(f"the background no longer fits, or something lies across the whole view; {_TEACH_AGAIN}")
 
 

@@ -42,11 +42,12 @@ def inspect_each_part(detector: Detector, scan: Scan | Array, *, source: str = "
         return Tray([], Result(source=source, verdict="invalid", reason=str(error)))
     part_points = float(np.median([len(reference.points_mm) for reference in detector.bank.references]))
     found = [_locate(piece, detector) for blob in foreground.blobs for piece in foreground.pieces(blob, part_points)]
+    examine = partial(detector.examine, scene=scene.for_pieces)
     parts: list[PartResult] = []
     scores = np.full(len(resampled.scan) if maps else 0, np.nan, np.float32)
     for row, members in enumerate(_reading_order(found, _picture_axes(scan, scene.sensor_side)), 1):
         for column, (piece, center_mm, size_mm) in enumerate(members, 1):
-            result = detector.inspect_with(partial(detector.examine, scene=scene), piece.scan, source, maps)
+            result = detector.inspect_with(examine, piece.scan, source, maps)
             if result.point_scores is not None:
                 scores[piece.rows] = np.fmax(scores[piece.rows], result.point_scores)
             place = {"part": len(parts) + 1, "row": row, "column": column, "center_mm": center_mm, "size_mm": size_mm}

@@ -48,6 +48,10 @@ class Foreground(ABC):
     def is_cut(self, blob: Blob) -> bool:
         """Whether a blob reaches the edge of the view or a side of the region of interest."""
 
+    def spans_view(self, blob: Blob) -> bool:
+        """Whether one thing reaches from side to side, to within two tiles of each."""
+        return bool((blob.box[1] - blob.box[0] >= np.subtract(self.grid_shape, 2)).any())
+
     def _tiles(self, blobs: Sequence[Blob]) -> Array:
         tiles = np.zeros(self.grid_shape, bool)
         for blob in blobs:
@@ -123,6 +127,14 @@ class ImageForeground(Foreground):
         z_mm = scan.depth[rows, columns][seen] * np.float32(scan.mm_per_count)
         x_mm, y_mm = (scan.camera.rays()[rows, columns, axis][seen] * z_mm for axis in (0, 1))
         return self._reaches_sides(x_mm, y_mm, EDGE_PIXELS * float(z_mm.max()) / scan.camera.fx)
+
+    def spans_view(self, blob: Blob) -> bool:
+        if not super().spans_view(blob):
+            return False
+        # Tiles join a row of parts that lie close together, and pixels tell them apart.
+        least = np.subtract(self._image.shape, 5 * TILE_PIXELS)
+        things = find_blobs(self._pixels(blob)[1], 1, blob.points // 100)
+        return any((thing.box[1] - thing.box[0] >= least).any() for thing in things)
 
     def _pixels(self, blob: Blob) -> tuple[tuple[slice, slice], Array]:
         window, covered = blob.pixels(self._image.shape)

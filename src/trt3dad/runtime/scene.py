@@ -86,6 +86,8 @@ class Scene:
     """
     drift: Drift | None = None
     """Set once it has been fitted to a scan."""
+    in_pieces: bool = False
+    """Its scans are cut from a view that has been checked, and a part all but fills each."""
     _limits: dict[tuple[Camera, str], _PixelLimits] = field(default_factory=dict, init=False, repr=False, compare=False)
     _floors: dict[tuple[OrthographicCamera, tuple[int, ...]], Array] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -152,14 +154,18 @@ class Scene:
         return moved
 
     @cached_property
+    def for_pieces(self) -> "Scene":
+        return replace(self, in_pieces=True)
+
+    @cached_property
     def _gauge(self) -> DriftGauge:
         return DriftGauge(self.learned, self.unit, self.settings.box_mm)
 
     def foreground(self, scan: Scan) -> Foreground:
         foreground = self.fitted(scan)._foreground(scan)
         try:
-            if self.separates_parts:
-                require_view(scan, self.unit, [blob.box for blob in foreground.blobs], foreground.grid_shape)
+            if self.separates_parts and not self.in_pieces:
+                require_view(scan, self.unit, foreground)
         except BackgroundError:
             self._require_upright(scan)
             raise

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from tests.profiler.bracket import FLAW_MM, FLAW_RADIUS_MM, cloud, depth_frame, flaw, height_map, scene
+from tests.profiler.bracket import FLAW_MM, FLAW_RADIUS_MM, cloud, depth_frame, flaw, height_map, placed, scene
 from tests.profiler.test_scenes import PANELS
 from trt3dad import (
     Bank,
@@ -21,6 +21,8 @@ from trt3dad import (
     read_scan,
 )
 from trt3dad.cli import app
+from trt3dad.errors import BankError
+from trt3dad.io.heatmap import render_heatmap
 from trt3dad.io.scans import encode_scan
 
 SETTINGS = Settings(checks=("shape",), unit="mm")
@@ -131,3 +133,54 @@ def test_a_depth_cameras_scatter(as_cloud):
         assert parts[1].defects[0].center_mm[:2] == pytest.approx(flaws_mm[1], abs=1)
         assert (summary.verdict, summary.reason) == ("reject", "1 reject (2), 1 invalid (4), 2 pass")
         assert inspect_each_part(detector, empty).summary.verdict == "empty"
+
+
+def plate(seed, thick_mm, noise_mm, tab=False, places_mm=((0, 0),), half_mm=(24, 24)):
+    """24 by 16 mm, with a hole."""
+    rng = np.random.default_rng(seed)
+    turn = rng.uniform(-np.pi, np.pi) * (len(places_mm) == 1)
+
+    def heights(x, y):
+        z = rng.normal(0, noise_mm, x.shape)
+        for u, v in (placed(x, y, turn, at_mm) for at_mm in places_mm):
+            body = (abs(u) < 12) & (abs(v) < 8) | tab & (abs(u + 4) < 2) & (abs(v - 8) < 3)
+            z += thick_mm * (body & (np.hypot(u - 6, v - 2) > 2.5))
+        return z
+
+    return height_map(seed, heights, (0.3, 0.3), half_mm)
+
+
+def teach_plate(thick_mm, noise_mm, **view):
+    good = [plate(seed, thick_mm, noise_mm, **view) for seed in range(5)]
+    return calibrate(good, background=[plate(9, 0, noise_mm, **view)], settings=SETTINGS, device="cpu")
+
+
+@pytest.mark.parametrize(("thick_mm", "noise_mm"), [(0.6, 0.1), (0.25, 0)], ids=["near the noise", "under a pixel"])
+def test_a_thin_parts_outline_is_judged(thick_mm, noise_mm):
+    with Detector(teach_plate(thick_mm, noise_mm), device="cpu") as detector:
+        for tab, verdict in (False, "pass"), (True, "reject"):
+            scans = (plate(seed, thick_mm, noise_mm, tab) for seed in range(10, 14))
+            assert [detector.inspect(scan).verdict for scan in scans] == [verdict] * 4
+
+
+def test_a_part_that_is_lost_in_the_belts_noise_is_not_taught():
+    with pytest.raises(BankError, match=r"too low to be told from its background.* must stand 0\.[56]\d* mm high"):
+        teach_plate(0.35, 0.1)
+
+
+def test_a_tray_may_be_full_from_side_to_side():
+    view = {"half_mm": (39, 27)}
+    places_mm = [(x, y) for y in (-17.7, 0, 17.7) for x in (-25.8, 0, 25.8)]
+    with Detector(teach_plate(3, 0, **view), device="cpu") as detector:
+        assert inspect_each_part(detector, plate(10, 3, 0, places_mm=places_mm, **view)).summary.reason == "9 pass"
+        bar = height_map(11, lambda x, y: 3.0 * (abs(y) < 8), (0.3, 0.3), **view)
+        assert "across the whole view" in inspect_each_part(detector, bar).summary.reason
+
+
+def test_a_trays_picture_shows_its_invalid_parts():
+    scan = plate(10, 3, 0, places_mm=[(-20, 0), (50, 0)], half_mm=(60, 24))
+    with Detector(teach_plate(3, 0, half_mm=(60, 24)), device="cpu") as detector:
+        parts, summary = inspect_each_part(detector, scan, maps=True)
+    assert [part.verdict for part in parts] == ["pass", "invalid"]
+    pixels = np.asarray(render_heatmap(scan, summary, "mm", parts=parts))[80:-80]
+    assert (pixels == (255, 176, 48)).all(axis=2).sum() > 100  # its number's amber

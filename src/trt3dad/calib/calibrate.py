@@ -13,6 +13,7 @@ from trt3dad.calib.references import Inputs, ScanLike, make_reference
 from trt3dad.calib.scene import teach_scene
 from trt3dad.calib.spec import doubts, only_stated, specify
 from trt3dad.calib.spec_file import read_spec
+from trt3dad.calib.standing import require_standing
 from trt3dad.calib.trial import run_trial
 from trt3dad.errors import BankError, KitError, ScanError, SpecError
 from trt3dad.runtime.bank import Bank, Reference
@@ -67,8 +68,11 @@ def calibrate(
         except ScanError as error:
             raise BankError(str(error)) from error
         kept = [] if cad_file is None else [cad_file.surface]
-        if cad_file and scans:
-            cad_file.check_unit(make_reference(hardware.device, inputs.name(0), inputs.read(0), scene, settings))
+        if scans:
+            first = make_reference(hardware.device, inputs.name(0), inputs.read(0), scene, settings)
+            require_standing(first, scene)
+            if cad_file:
+                cad_file.check_unit(first)
         elif cad_file:
             kept += cad_file.on_belt(hardware.device, empty, scene, settings)
         bank = _teach(hardware, settings, scene, kept, inputs, None)

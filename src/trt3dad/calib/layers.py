@@ -75,7 +75,10 @@ class Layer:
         edges_mm, outwards = view.edges
         backdrop_mm = with_w(reference.backdrop_mm + (reference.origin_mm - part.cloud.origin_mm), 0)
         projection, everything = view.projection.moved(T), device.upload(place(device.download(view.points)))
-        backdrop = draw_heights(device, projection, device.upload(place(backdrop_mm)))
+        # A flat part leaves its stretch in height free, so the belt takes the shift of the part's top, not its own.
+        up_mm = np.array((part.sensor.floor or (0, 0, 0))[:3]) * (part.sensor.standing_mm or 0)
+        backdrop_mm = place(backdrop_mm + with_w(up_mm[None], 0)) - with_w((T[:3, :3] @ up_mm)[None], 0)
+        backdrop = draw_heights(device, projection, device.upload(backdrop_mm))
         heights_mm = device.download(RangeImage.draw(device, projection, everything, backdrop, view.step_mm).heights)
         owned = device.download(view.owners).reshape(projection.shape)[:, : projection.columns] > 0
         whole = bool(owned[1:-1, 1:-1].sum() == owned.sum())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trt3dad.calib.references import raw_points
+from trt3dad.calib.standing import standing_mm
 from trt3dad.errors import BankError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
@@ -81,6 +82,7 @@ def survey_sensor(device: Device, references: Sequence[Reference], scene: Scene,
         area_mm2=area_mm2,
         seen=_seen(surveys, references, scene, settings),
         floor=scene.floor,
+        standing_mm=standing_mm(references, scene),
     )
 
 

@@ -93,7 +93,10 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     biased = BiasedScan(preparer, group.layers[0]) if sensor.edge_bias_px else None
     if biased:  # two scans may be biased opposite ways
         windows = ((2 * sensor.edge_bias_px, _WINDOWS[-1][1]),)
-    sights = [replace(least, radius=radius, clear_mm=factor * least.clear_mm) for radius, factor in windows]
+    sights = [
+        replace(least, radius=radius, clear_mm=sensor.within_edge(factor * least.clear_mm, CLEAR_SIGMAS / 2))
+        for radius, factor in windows
+    ]
     blank = Noise(
         device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
     )

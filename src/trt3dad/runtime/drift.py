@@ -63,11 +63,13 @@ class DriftGauge:
         for _ in range(2):
             on_plane = np.abs(heights - places @ rise) < _ON_PLANE
             rise = _fit(places[on_plane], heights[on_plane])
-        if on_plane.sum() < _FEWEST_ON_PLANE or np.ptp(places[on_plane, 1:], axis=0).min() < 2 * _SPAN:
+        if not _fill_the_view(places[on_plane]):
             return 0, 0, 0
         # Along parallel rays, a bare plane looks the same from any height, and profilers' software moves its zero.
         any_height = self._learned.keys() >= {"plane", "sensor_side"}
         if (farthest := float(np.abs(rise[any_height:]).sum())) > _FARTHEST:
+            if _fill_the_view(places[(np.abs(heights) < _ON_PLANE) & (heights < places @ rise - 1)]):
+                return 0, 0, 0  # the background shows in its place, between the tops of a full tray
             raise BackgroundError(
                 f"the background no longer fits: it lies up to {farthest * self._clearance_mm:.1f} mm "
                 f"{'closer' if rise[0] > 0 else 'farther'} than it was taught, and "
@@ -118,6 +120,10 @@ def require_view(scan: Scan, unit: Unit, foreground: Foreground) -> None:
 def _sample_mm(scan: Scan, unit: Unit) -> Array:
     """NaN where there is no data."""
     return points_at(scan, (_SAMPLES * len(scan)).astype(np.intp)[: len(scan)], unit)
+
+
+def _fill_the_view(places: Array) -> bool:
+    return len(places) >= _FEWEST_ON_PLANE and bool(np.ptp(places[:, 1:], axis=0).min() >= 2 * _SPAN)
 
 
 def _fit(places: Array, heights: Array) -> Array:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MARGIN_PIXELS = 16
 _PIXELS_PER_POINT = 16  # at most, so that a few far points cannot blow the image up
 _STEP_PIXELS, _STEP_SIGMAS = 1.5, 6.0  # of a step in depth that is neither a slope nor noise
+_LEAST_STEP_SIGMAS = 5.0  # any fewer, and noise draws edges all over a face
 
 
 def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
@@ -39,6 +40,7 @@ def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
     floor_mm = float(low[2]) - part.size_mm
     projection = projection.cropped(corner, (rows, columns), floor_mm)
     step_mm = max(_STEP_PIXELS * projection.pixel_mm, _STEP_SIGMAS * part.sensor.noise_mm)
+    step_mm = part.sensor.within_edge(step_mm, _LEAST_STEP_SIGMAS)
     if own_pixels and isinstance(part.surroundings, DepthFrame | HeightMap):
         backdrop = _window(part, part.surroundings, projection, corner, floor_mm)
     else:

@@ -101,7 +101,15 @@ class SensorModel(BaseModel):
     """The background's plane, where it is known: a point's height in mm is n·p + d."""
     edge_bias_px: int = 0
     """How far it displaces edges, where there was only one good scan to learn that from."""
+    standing_mm: float | None = None
+    """How high most of a part stands above the belt, where the good scans show one beside it."""
 
     @property
     def single_view(self) -> bool:
         return not isinstance(self.seen, FullSurface)
+
+    def within_edge(self, drop_mm: float, least_sigmas: float) -> float:
+        """A threshold for drops in depth, lowered so that the step from a thin part to its belt still exceeds it."""
+        if self.standing_mm is None:
+            return drop_mm
+        return min(drop_mm, max(self.standing_mm / 2, least_sigmas * self.noise_mm))

@@ -23,7 +23,7 @@ class Appearance(NamedTuple):
 def begin_views(
     device: Device, encoder: Encoder, points: Buffer | Array, settings: IdentitySettings, R_canonical_scan: Array | None
 ) -> Callable[[], Appearance]:
-    """In the manner of `Device.aside`. `points` is (N, 4), in any unit. Without a rotation they are seen as they lie."""
+    """In the manner of `Device.aside`. `points` is (N, 4), in any unit, and is seen as it lies unless turned."""
     R_view_scan = VIEW_ROTATIONS[settings.views]
     if R_canonical_scan is not None:
         R_view_scan = R_view_scan @ R_canonical_scan

@@ -114,3 +114,22 @@ def test_a_zones_depth_excuses_no_notch():
 def test_a_chip_does_not_hide_behind_its_own_step(depth_mm):
     (result,) = judged(bossed(), scan(BOSSED, flaws=[Flaw((17.3, -8, 4.5), 2, depth_mm)]))
     assert result.reason.startswith("dent")
+
+
+@pytest.mark.parametrize(
+    ("part", "nick"),
+    [
+        (PLATE.changed("hole_1", x_mm=-17.1), Feature(-20.1, 9, 3, 2.4, name="nick", kind="notch", roundness=0.0)),
+        (PLATE.resized(longer_mm=1.05), Feature(26.5, -4, 2.4, 4, name="chip", kind="notch", roundness=0.0)),
+    ],
+    ids=["moved hole", "longer part"],
+)
+def test_an_edge_that_uses_its_tolerance_hides_no_flaw(part, nick):
+    good, *nicked = judged(wide(), scan(part), *(scan(part.adding(nick), seed) for seed in range(100, 103)))
+    assert good.reason == ""
+    assert ["material missing" in each.reason for each in nicked] == [True] * 3
+
+
+def test_what_is_seen_past_a_low_pins_rim_is_no_dent():
+    scans = [scan(PLATE.changed("pin_1", height_mm=3.3), seed) for seed in (107, 115, 141)]  # poses that show it
+    assert [each.reason for each in judged(wide(), *scans)] == [""] * 3

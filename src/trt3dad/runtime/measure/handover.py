@@ -14,7 +14,7 @@ from trt3dad.runtime.measure.drawing import COLUMNS, Drawing
 from trt3dad.runtime.measure.features import SIDE_DIRECTIONS, Feature
 from trt3dad.runtime.measure.gauge import FLATNESS, HEIGHT, LENGTH, WIDTH, X, Y
 from trt3dad.runtime.registration.deformation import Placement
-from trt3dad.runtime.shape.explained import Explained, Top
+from trt3dad.runtime.shape.explained import Edge, Explained, Top
 from trt3dad.runtime.shape.template import Zone
 
 _STILL_PIXELS = 0.5  # an edge that has moved less is where the good parts had it, to the shape check
@@ -85,28 +85,42 @@ class Handover:
         ranges_mm = {name: (-size_mm, size_mm) for name, size_mm in zip(_SIZES, sizes_mm.tolist(), strict=True)}
         return ranges_mm | {"bow_mm": (0.0, 2 * bow_mm), "height_mm": rise_mm, "level_mm": rise_mm}
 
-    def _edges(self, changes_mm: Array) -> Iterator[Zone]:
+    def _edges(self, changes_mm: Array) -> Iterator[Edge]:
         """Strips from where each edge was to where it is."""
         survey, still_mm = self._survey, _STILL_PIXELS * self._survey.pixel_mm
         # The shape check stretches a longer part back, and so moves its features by up to as much as its ends.
         stretch_mm = float(np.abs(changes_mm[-1, [LENGTH, WIDTH]]).max()) / 2
         moved = np.flatnonzero(np.abs(changes_mm[:-1, :HEIGHT]).sum(axis=1) + stretch_mm > still_mm)
-        outlines = [(survey.features[row], changes_mm[row], stretch_mm) for row in moved]
-        if stretch_mm > still_mm:
-            outlines.append((self._body(), changes_mm[-1], 0.0))
-        for feature, (x_mm, y_mm, longer_mm, wider_mm, higher_mm, _), slack_mm in outlines:
+        outlines = [
+            (survey.features[row], changes_mm[row], stretch_mm, 1 if row in self._pins else -1) for row in moved
+        ]
+        if body := self._body() if stretch_mm > still_mm else None:
+            outlines.append((body, changes_mm[-1], 0.0, 1))
+        T = np.linalg.inv(survey.T_plan_template)
+        for feature, (x_mm, y_mm, longer_mm, wider_mm, higher_mm, _), slack_mm, solid in outlines:
             turn, shift = np.exp(1j * feature.angle_rad), complex(x_mm, y_mm)
             margin_mm = slack_mm + _EDGE_PIXELS * survey.pixel_mm
             top_mm = feature.top_mm + abs(higher_mm)
+            strips, middles_mm, shifts_mm, gains_mm = [], [], [], []
             for place, normal, half_mm in _pieces(feature):
-                out_mm = (shift / (turn * normal)).real + (wider_mm + abs(normal.real) * (longer_mm - wider_mm)) / 2
+                move = shift + turn * (normal * wider_mm + np.sign(normal.real) * (longer_mm - wider_mm)) / 2
+                out_mm = (move / (turn * normal)).real
                 if abs(out_mm) + slack_mm > still_mm:
-                    middle = feature.centre + turn * (place + normal * out_mm / 2)
+                    was = feature.centre + turn * place
+                    middle = was + turn * normal * out_mm / 2
                     middle_mm = np.array([middle.real, middle.imag, (top_mm + feature.foot_mm) / 2])
                     halves_mm = np.array([abs(out_mm) / 2, half_mm + abs(shift) / 2, (top_mm - feature.foot_mm) / 2])
                     middle_mm[2] += feature.rise_mm(np.array(middle))
                     T_cube_plan = _to_cube(middle_mm, halves_mm + margin_mm, float(np.angle(turn * normal)))
-                    yield Zone(T_cube_plan @ survey.T_plan_template)
+                    strips.append(Zone(T_cube_plan @ survey.T_plan_template))
+                    middles_mm.append((was.real, was.imag, feature.top_mm))
+                    shifts_mm.append((move.real, move.imag, 0.0))
+                    gains_mm.append(solid * out_mm)
+            if strips:
+                places_mm, moves_mm = apply(T, np.array(middles_mm)), shifts_mm @ T[:3, :3].T
+                # The stretch may take back all that the part's own ends have moved.
+                slacks_mm = np.abs(gains_mm) if feature is body else np.full(len(strips), slack_mm)
+                yield Edge(strips, places_mm, moves_mm, np.array(gains_mm), slacks_mm)
 
     def _tops(self, changes_mm: Array, facing: float, placement: Placement) -> Iterator[Top]:
         """Each has risen by its own change and those of what it stands on, and by the shape check's stretch."""

@@ -53,15 +53,15 @@ class ShapeCheck:
             score = CheckScore(score=measures["misfit"] / limits["misfit"], limit=1.0)
             return Finding(score, measures, describe_measure("misfit", measures["misfit"], 0.0))
 
-        zones = [*template.zones, *explained.edges]
+        zones = [*template.zones, *explained.strips]
         deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment))
         responses = deviations.respond(self._noise)
         scored = device.download_later(deviations.scores(responses, self._noise, limits["deviation"]))
         if alignment.viewpoint is None:
             presence = by_patches(part, template.patches, responses, zones)
         else:
-            outline = self._outline.moved(explained.lifted) if self._outline and explained.tops else self._outline
-            presence = by_sight(part, alignment, deviations, self.target.index.free_space, zones, outline)
+            air = self.target.index.free_space
+            presence = by_sight(part, alignment, deviations, air, template.zones, self._outline, explained)
         scores = scored()
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
         measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
@@ -79,7 +79,7 @@ class ShapeCheck:
         if any(ratios.get(name, 0) > 1 for name in (*_LOCAL, "blind_px")):
             finder = Finder(part, alignment, deviations)
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
-            seen = [*map(explained.excusing, finder.missing_and_extra(presence, limits["material_px"]))]
+            seen = [*finder.missing_and_extra(presence, limits["material_px"])]
             seen += finder.broken_outline(presence, limits["blind_px"])
             seen, by_depth = ([*map(self._as_stated, each)] for each in (seen, by_depth))
             faults = merged(*([fault for fault in each if fault.score > 1] for each in (seen, by_depth)))

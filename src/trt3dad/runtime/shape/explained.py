@@ -1,7 +1,8 @@
 """Deviations of one scan that the shape check leaves alone, since they are measured and held to a tolerance."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -10,9 +11,7 @@ from trt3dad.runtime.devices import Buffer
 from trt3dad.runtime.finding import MeasureName
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
-from trt3dad.runtime.shape.defects import Fault
 from trt3dad.runtime.shape.template import Zone, inside_any
-from trt3dad.runtime.shape.tuning import ZONE_SHARE
 
 _LEVEL = 0.9  # the cosine within which a face counts as a top
 
@@ -34,13 +33,31 @@ class Top:
 
 
 @dataclass(frozen=True)
+class Edge:
+    """The outline of one feature, or of the part, where it has moved. In the template's frame."""
+
+    strips: Sequence[Zone]
+    """What each of its pieces has crossed."""
+    middles_mm: Array
+    """Where each piece was."""
+    shifts_mm: Array
+    gains_mm: Array
+    """How far each has moved out of the material."""
+    slack_mm: Array
+    """By how much each gain may be off, once the shape check has stretched the part back."""
+
+
+@dataclass(frozen=True)
 class Explained:
-    edges: Sequence[Zone] = ()
-    """Strips that an edge has moved across."""
+    edges: Sequence[Edge] = ()
     tops: Sequence[Top] = ()
     """The highest first."""
     ranges_mm: Mapping[MeasureName, tuple[float, float]] = field(default_factory=dict)
     """The values that all this may give the measures of a part that is otherwise good."""
+
+    @property
+    def strips(self) -> list[Zone]:
+        return [strip for edge in self.edges for strip in edge.strips]
 
     def beyond(self, name: MeasureName, value: float) -> float:
         low, high = self.ranges_mm.get(name, (0.0, 0.0))
@@ -62,20 +79,42 @@ class Explained:
             points_mm[rows, :3] -= rise_mm * top.up @ alignment.T_template_part[:3, :3]
         return part.device.upload(points_mm)
 
-    def lifted(self, points_mm: Array) -> Array:
-        """The template's points, with those of each top where this scan has it."""
-        lifted_mm = points_mm.copy()
-        for top, rows in self._on_tops(points_mm):
-            lifted_mm[rows, :3] += top.rise_mm * top.up
-        return lifted_mm
+    def moved(self, points_mm: Array) -> tuple[Array, list[Array]]:
+        """The template's edge points where this scan has them, and the rows of each edge that has moved."""
+        moved_mm, free, groups = points_mm.copy(), np.ones(len(points_mm), bool), []
+        for edge in self.edges:
+            rows = np.flatnonzero(free & inside_any(edge.strips, points_mm))
+            inside = np.array([strip.holds(points_mm[rows]) for strip in edge.strips])
+            distances_mm = np.linalg.norm(points_mm[rows, :3] - edge.middles_mm[:, None], axis=2)
+            pieces = np.where(inside, distances_mm, np.inf).argmin(axis=0)
+            moved_mm[rows, :3] += edge.shifts_mm[pieces]
+            free[rows] = False
+            groups.append(rows)
+        for top, rows in self._on_tops(moved_mm.copy()):
+            moved_mm[rows, :3] += top.rise_mm * top.up
+        return moved_mm, groups
 
-    def excusing(self, fault: Fault) -> Fault:
-        """For what the lines of sight found, which see the tops where they are."""
-        zones = [top.zone for top in self.tops if top.zone.holds(fault.points_mm).mean() > ZONE_SHARE]
-        if not fault.defect.depth_mm or inside_any(zones, fault.points_mm).mean() <= 1 - ZONE_SHARE:
-            return fault
-        depth_mm = max(zone.defect_depth_mm or 0 for zone in zones)  # a washer and its screw are seen as one
-        return replace(fault, score=min(fault.score, abs(fault.defect.depth_mm) / depth_mm))
+    def added(self, points_mm: Array) -> tuple[Array, Array]:
+        """Surface for the strips that have surely gained material: the rows that it is copied from, and its points."""
+        rows, added_mm = [np.zeros(0, np.intp)], [points_mm[:0]]
+        for edge in (edge for edge in self.edges if (edge.gains_mm > edge.slack_mm).any()):
+            near = np.flatnonzero(inside_any(edge.strips, points_mm, np.linalg.norm(edge.shifts_mm, axis=1).max()))
+            for piece in np.flatnonzero(edge.gains_mm > edge.slack_mm).tolist():
+                moved_mm = points_mm[near]
+                moved_mm[:, :3] += edge.shifts_mm[piece] * (1 - edge.slack_mm[piece] / edge.gains_mm[piece])
+                inside = edge.strips[piece].holds(moved_mm)
+                rows.append(near[inside])
+                added_mm.append(moved_mm[inside])
+        return np.concatenate(rows), np.concatenate(added_mm)
+
+    def excuses(self, points_mm: Array, depths_mm: Array) -> Array:
+        """Which of these a line of sight may find so much higher, or lower, than the template has them."""
+        gained = [strip for edge in self.edges for strip in compress(edge.strips, edge.gains_mm > -edge.slack_mm)]
+        lost = [strip for edge in self.edges for strip in compress(edge.strips, edge.gains_mm < edge.slack_mm)]
+        excused = np.where(depths_mm > 0, inside_any(gained, points_mm), inside_any(lost, points_mm))
+        for top in self.tops:
+            excused |= top.zone.holds(points_mm) & (np.abs(depths_mm) <= (top.zone.defect_depth_mm or 0))
+        return excused
 
     def _on_tops(self, points_mm: Array) -> Iterator[tuple[Top, Array]]:
         """Each point once, since a washer's box holds some of its screw."""

@@ -70,7 +70,8 @@ class Outline:
         # A face ends where it has dropped halfway, or clearly.
         drops_mm = np.median([_drops_mm(view, self.points_mm + 2.5 * self._pixel_mm * outwards) for view in views], 0)
         steps_mm = (drops_mm / 2).clip(surface.sight.clear_mm / 2, surface.sight.clear_mm)
-        self._edges_mm = with_w(self.points_mm, steps_mm)
+        self._edges_mm, self._normals = with_w(self.points_mm, steps_mm), outwards
+        self._apart: Sequence[Array] = ()
         self._edges, self._outwards = device.upload(self._edges_mm), device.upload(with_w(outwards, 0))
 
         self.around = nearest_rows(device, self.points_mm, self.points_mm, min(OUTLINE_POINTS, len(rows)))
@@ -84,7 +85,7 @@ class Outline:
         )
         self._motions = _common_motions(self.points_mm, outwards)
         self._fit = _least_squares(self._motions, np.ones(len(rows)))
-        found = np.ma.masked_invalid([self._own_mm(each) for each in offsets_mm])
+        found = np.ma.masked_invalid([self._less(self._motions, self._fit, each) for each in offsets_mm])
         self._usual_mm = found.mean(axis=0).filled(0).astype(np.float32)
         variances = (nearness * found.var(axis=0).filled(np.inf).clip(0, (2 * self._pixel_mm) ** 2)[self.around]).sum(1)
         variances += (self._pixel_mm / 10) ** 2
@@ -106,7 +107,13 @@ class Outline:
         """`image` takes the template's frame to the scan's `heights`."""
         offsets_mm, lit = self._follow(placement, image, heights)
         ignored = inside_any([zone for zone in zones if zone.ignored], self.points_mm)
-        offsets_mm = self._own_mm(np.where(ignored, np.float32(np.nan), offsets_mm - self._usual_mm))
+        offsets_mm = np.where(ignored, np.float32(np.nan), offsets_mm - self._usual_mm)
+        apart_mm = [self._apart_mm(rows, offsets_mm[rows]) for rows in self._apart]
+        for rows in self._apart:
+            offsets_mm[rows] = np.nan
+        offsets_mm = self._less(self._motions, self._fit, offsets_mm)
+        for rows, own_mm in zip(self._apart, apart_mm, strict=True):
+            offsets_mm[rows] = own_mm
         found, offsets_mm = np.isfinite(offsets_mm), np.nan_to_num(offsets_mm)
         squares, counts = (
             np.einsum("pn,pn->p", self._weights, np.take(each, self.around))
@@ -116,10 +123,11 @@ class Outline:
         dark_px = _REACH * float(self._least_lit[dark].max(initial=0))
         return EdgeOffsets(self, offsets_mm, np.sqrt(squares / (counts + _DOUBT)), dark_px)
 
-    def moved(self, move: Callable[[Array], Array]) -> "Outline":
-        """The same outline, looked for where `move` takes its points."""
+    def moved(self, move: Callable[[Array], tuple[Array, list[Array]]]) -> "Outline":
+        """The same outline, looked for where `move` takes its points. That also gives the rows that move together."""
         moved = copy(self)
-        moved._edges = self._device.upload(move(self._edges_mm))
+        edges_mm, moved._apart = move(self._edges_mm)
+        moved._edges = self._device.upload(edges_mm)
         return moved
 
     def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> list[Array]:
@@ -131,11 +139,16 @@ class Outline:
         )  # fmt: skip
         return list(device.download_all(offsets_mm, lit))
 
-    def _own_mm(self, offsets_mm: Array) -> Array:
-        """Less the common motions. Their fit is clipped at a pixel, so that a moved feature does not pull it."""
+    def _apart_mm(self, rows: Array, offsets_mm: Array) -> Array:
+        """Less one edge's own shift and growth, which are held to tolerances. What is left is its form."""
+        motions = with_w(self._normals[rows], 1)
+        return self._less(motions, _least_squares(motions, np.isfinite(offsets_mm)), offsets_mm)
+
+    def _less(self, motions: Array, fit: Array, offsets_mm: Array) -> Array:
+        """Less these motions. Their fit is clipped at a pixel, so that a flaw does not pull it."""
         for _ in range(3):
             clipped_mm = np.where(np.isnan(offsets_mm), 0, offsets_mm).clip(-self._pixel_mm, self._pixel_mm)
-            offsets_mm = offsets_mm - self._motions @ (self._fit @ clipped_mm)
+            offsets_mm = offsets_mm - motions @ (fit @ clipped_mm)
         return offsets_mm
 
 

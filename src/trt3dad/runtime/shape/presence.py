@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import kernel_constant, kernel_struct
+from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import apply
 from trt3dad.runtime.geometry.visibility import SQUARELY
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
+from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
+from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.outline import EdgeOffsets, Outline
 from trt3dad.runtime.shape.template import Patches, Zone, inside_any
 from trt3dad.runtime.view import free_space
@@ -101,11 +103,13 @@ def by_sight(
     air: FreeSpace,
     zones: Sequence[Zone] = (),
     outline: Outline | None = None,
+    explained: Explained | None = None,
 ) -> Presence:
     """What most good views had and the scan sees through is missing; what it has and they saw through is extra."""
     assert alignment.viewpoint is not None
     device, index, view, sight = part.device, alignment.target.index, part.view(alignment.viewpoint), air.sight
-    count, width, kinds = len(index.surface.surfels_mm), view.projection.shape[1], kernel_constant("VISIBILITIES")
+    surfels_mm, surfels, normals = _expected(alignment.placement, explained)
+    count, width, kinds = len(surfels_mm), view.projection.shape[1], kernel_constant("VISIBILITIES")
     image = view.projection.moved(alignment.placement.T_template_part)
     scan = kernel_struct(
         "ScanView",
@@ -120,7 +124,7 @@ def by_sight(
     )
     sightings, behind = device.empty(count, np.int32), device.empty(count)
     device.launch(
-        "sight_surfels", count, surfels=index.points, normals=index.normals, placement=alignment.placement.struct,
+        "sight_surfels", count, surfels=surfels, normals=normals, placement=alignment.placement.struct,
         scan=scan, sightings=sightings, clearances=behind,
     )  # fmt: skip
     residuals = deviations.residuals
@@ -130,15 +134,20 @@ def by_sight(
     states, bias_px = found.astype(np.uint8) & kinds - 1, part.sensor.edge_bias_px
 
     def regions(rows: Array) -> Regions:
-        return Regions.of_pixels(found[rows] // kinds, width, index.sorted_mm[rows], -behind_mm[rows], zones, bias_px)
+        return Regions.of_pixels(found[rows] // kinds, width, surfels_mm[rows], -behind_mm[rows], zones, bias_px)
 
     through, dark = (np.flatnonzero(states == kernel_constant(state)) for state in ("SEEN_THROUGH", "BLIND"))
+    if explained and (explained.edges or explained.tops):
+        through = through[~explained.excuses(surfels_mm[through], -behind_mm[through])]
+        dark = dark[~inside_any(explained.strips, surfels_mm[dark])]
+        outline = outline and outline.moved(explained.moved)
     # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
     missing = regions(np.r_[through, dark]).borne_out_by(found[through] // kinds) if len(through) else _NONE
     extra, rows = _NONE, np.flatnonzero(proud_mm != 0)
     if len(rows):
         bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
         rows = rows[pixels[rows] >= 0]
+        rows = rows[~explained.excuses(placed_mm[rows], proud_mm[rows])] if explained else rows
         # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
         inside = rows[(bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0)]
         extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
@@ -164,6 +173,20 @@ def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:
     return np.asarray(
         apply(np.linalg.inv(alignment.T_template_part), points_mm.astype(np.float64)) + part.cloud.origin_mm
     )
+
+
+def _expected(placement: Placement, explained: Explained | None) -> tuple[Array, Buffer, Buffer]:
+    """The template's surfels, here and on the device, and their normals. With those that a moved edge has added."""
+    index, device = placement.index, placement.index.device
+    rows, added_mm = (explained or Explained()).added(index.sorted_mm)
+    if not len(rows):
+        return index.sorted_mm, index.points, index.normals
+    # They were measured before the deformation, which can follow a part of the move.
+    added_mm[:, :3] = device.download(replace(placement, T_template_part=np.eye(4)).place(device.upload(added_mm)))[
+        :, :3
+    ]
+    surfels_mm, normals = np.r_[index.sorted_mm, added_mm], np.r_[index.sorted_normals, index.sorted_normals[rows]]
+    return surfels_mm, device.upload(surfels_mm), device.upload(normals)
 
 
 def _heeded(points_mm: Array, zones: Sequence[Zone]) -> Array:

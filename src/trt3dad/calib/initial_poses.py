@@ -15,7 +15,7 @@ from trt3dad.runtime.registration.tuning import COARSE, FINE, MEDIUM
 
 _LANDMARKS = 3000
 _CLEAR_AXIS = 1.25  # the ratio of two variances from which their axes cannot be mistaken
-_MOST_SYMMETRIES, _FACTORS = 96, 8
+_MOST_SYMMETRIES, _FACTORS, _CLOSING_ROUNDS = 96, 8, 4
 _NEARLY = 0.25  # poses that cost more than this are told apart by any sample
 _NEAR_A_TAUGHT_SIDE = np.cos(np.radians(40))
 
@@ -90,5 +90,9 @@ def _symmetries(index: SurfaceIndex, points_mm: Array, T_template_principal: Arr
 
     # Two symmetries in turn are a third, which finds the teeth of a gear that no start came near.
     found = settled(poses, costs)
-    products = (found[:_FACTORS, None] @ found).reshape(-1, 4, 4)
-    return settled(products, np.arange(len(products)))[1:]
+    for _ in range(_CLOSING_ROUNDS):
+        products = (found[:_FACTORS, None] @ found).reshape(-1, 4, 4)
+        known, found = len(found), settled(products, np.arange(len(products)))
+        if not known < len(found) < _MOST_SYMMETRIES:
+            break
+    return found[1:]

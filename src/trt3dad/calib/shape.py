@@ -136,6 +136,8 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
     scores = [
         _score(trial.deviations, Noise(device, model, rings)) for trial, model in zip(trials, without, strict=True)
     ]
+    if not sensor.single_view:  # where a rare response widened a filter, the others' lower scores are no spread
+        scores = [max(score, 1.0) for score in scores]
     placeless = Noise(device, replace(noise, places=np.ones_like(noise.places)), rings)
     bare_scores = [_score(trial.deviations, placeless) for trial in trials]
     coefficients = np.array([trial.alignment.coefficients for trial in trials])

@@ -53,7 +53,7 @@ def test_a_cpu_bank_scores_the_same_in_true_fp16(device, engines):
     """`pytest -s` shows the margin."""
     settings, tower = IdentitySettings(), find_tower(engines, "small")
     encoder, shown = open_encoder(device, engines, "small"), []
-    encode, encoder.encode = encoder.encode, lambda images: shown.append(device.download(images)) or encode(images)
+    begin, encoder.begin = encoder.begin, lambda images: shown.append(device.download(images)) or begin(images)
     clouds = [*np.split(lumpy_cloud(0, 56_000), 7), *(lumpy_cloud(seed, 8000) for seed in range(1, 5))]
     on_cpu = [begin_views(device, encoder, uploaded(device, cloud), settings, None)() for cloud in clouds]
     run_fp16 = true_fp16(tower.folder / tower.entry.gpu.name)

@@ -205,6 +205,7 @@ def test_a_share_that_is_mounted_after_the_start_gives_the_plc_no_old_pass(bank,
         share.replace(folder)
         assert plc.wait(VALID)[4:6] == [0, NOT_JUDGED]
         plc.acknowledge()
+        served.station.feed.source.arrivals.look()  # a mount amid one listing casts doubt on the next as well
         write("dented")
         assert plc.wait(VALID)[5] == REJECTED
     old, _ = served.records

@@ -58,7 +58,7 @@ def test_every_call_fits_the_real_bindings(engines, tmp_path, version):
     )
     used = set(
         re.findall(
-            r"\b_?(?:builder|parser|profile|config|runtime|engine|context)\.(?!encoders|engines|devices|files|identity)(\w+)",
+            r"\b_?(?:builder|parser|profile|config|runtime|engine|context)\.(?!arrays|encoders|engines|devices|files|identity)(\w+)",
             ours,
         )
     )

@@ -36,7 +36,7 @@ LEVELS = {"baseline": [], **(X86_LEVELS if platform.machine() == "x86_64" else {
 
 def compile_kernels(library: Path, flags: list[str], compiler: str = os.environ.get("CXX", "c++")) -> Path:
     """Builds every kernel as one translation unit."""
-    unit = ""
+    unit = '#include "steps.h"\nPACKED(copy)\n'
     for source in sorted(KERNELS.glob("*.cu")):
         kernels = re.findall(r"^\w+_KERNEL (\w+)", source.read_text(encoding="utf-8"), re.MULTILINE)
         unit += f'#include "{source.name}"\n' + "".join(f"PACKED({kernel})\n" for kernel in kernels)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trt3dad.bench.tables import Table
 
+_WARM_UP = 3  # inspections, after which every graph has been captured
 CHECKOUT = Path(__file__).resolve().parents[1]
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 SANITIZER_LIMIT_S = 50
@@ -82,11 +83,17 @@ def time_stages(engines: Path, preset: str, sizes: list[int], repeats: int) -> t
             trial = next(trial for trial in trials(points) if trial.name.startswith(preset))
             bank, source = trial.bank(engines, cpu), f"{trial.name}, {points:,} points"
             with Detector(bank, engines, cpu) as reference, Detector(bank, engines, gpu) as detector:
-                _, *results = (detector.inspect(trial.good) for _ in range(1 + repeats))
+                gpu.exact_stages = False
+                results = [detector.inspect(trial.good) for _ in range(_WARM_UP + repeats)][_WARM_UP:]
+                gpu.exact_stages = True
+                staged = [detector.inspect(trial.good) for _ in range(_WARM_UP + repeats)][_WARM_UP:]
                 faults += differences([(reference.inspect(trial.good, source=source), results[-1])])
             if len({result.score for result in results}) > 1:
                 faults.append(f"{source}: the same scan gave different scores")
-            runs = [{**result.stage_ms, "whole inspection": result.latency_ms} for result in results]
+            runs = [
+                {**timed.stage_ms, "whole inspection": result.latency_ms}
+                for timed, result in zip(staged, results, strict=True)
+            ]
             for run in runs:
                 project_part(gpu, points, trial.settings.identity.tower)
                 run["projection, apart"] = gpu.take_spans()[-1].duration_ms

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from trt3dad.runtime.devices.batches import BLOCK_THREADS
 from trt3dad.runtime.devices.cubins import run_nvcc
-from trt3dad.runtime.devices.cuda import BLOCK_THREADS
 from trt3dad.runtime.devices.signatures import KERNELS
 
 ORIN = (8, 7)
@@ -32,8 +32,11 @@ def kernel_resources(source: Path, compute_capability: tuple[int, int] = ORIN) -
     _, log = run_nvcc([source], compute_capability, "-cubin", "-Xptxas=-v", "--Werror=all-warnings")
     labels = ("registers", "bytes smem", "bytes stack frame", "bytes spill")
     return [
-        Resources(entry.split("'")[0], *(sum(map(int, re.findall(rf"(\d+) {label}", entry))) for label in labels))
+        Resources(
+            entry.split("_packed'")[0], *(sum(map(int, re.findall(rf"(\d+) {label}", entry))) for label in labels)
+        )
         for entry in log.split("Compiling entry function '")[1:]
+        if not entry.startswith("copy_packed")
     ]
 
 

@@ -7,12 +7,11 @@ import pytest
 from scripts.kernel_resources import ORIN, kernel_resources
 from trt3dad.errors import DeviceError
 from trt3dad.runtime.devices import cubins
-from trt3dad.runtime.devices.cuda import BLOCK_THREADS
+from trt3dad.runtime.devices.batches import BLOCK_THREADS
 from trt3dad.runtime.devices.signatures import KERNELS, signatures
 
 pytestmark = pytest.mark.toolchain
 SOURCES = sorted(KERNELS.glob("*.cu"))
-PTX_PARAMETER = re.compile(r"\.param (?:\.align (\d+) )?\.[a-z](\d+) [^\n\[]*(?:\[(\d+)\])?")
 
 
 @pytest.fixture(scope="module")
@@ -32,23 +31,23 @@ def test_each_file_compiles_alone_without_warnings_spills_or_a_stack(source, com
 def test_jetpack_6s_compiler_takes_them_without_spills(toolchains, monkeypatch):
     monkeypatch.setattr(cubins, "find_tool", lambda name: str(toolchains / "cuda-12.6/bin" / name))
     _, log = cubins.run_nvcc(SOURCES, ORIN, "-cubin", "-Xptxas=-v", "--Werror=all-warnings")
-    assert re.findall(r"(\d+) bytes spill stores", log) == ["0"] * len(signatures())
+    assert re.findall(r"(\d+) bytes spill stores", log) == ["0"] * (len(signatures()) + 1)  # with `copy`
 
 
 def test_no_kernel_uses_float64(ptx):
-    assert ptx.count(".entry ") == len(signatures())
+    assert ptx.count(".entry ") == len(signatures()) + 1
     assert {entry.split("(")[0] for entry in ptx.split(".entry ") if ".f64" in entry} == set()
 
 
-@pytest.mark.parametrize("kernel", signatures())
-def test_python_lays_out_arguments_as_nvcc_does(ptx, kernel):
-    declarations, threads = re.search(rf"\.entry {kernel}\(([^)]*)\)\s*\.maxntid (\d+)", ptx).groups()
-    offsets, end = [], 0
-    for alignment, bits, length in PTX_PARAMETER.findall(declarations):
-        offsets.append(end + -end % int(alignment or int(bits) // 8))
-        end = offsets[-1] + int(bits) // 8 * int(length or 1)
-    block = signatures()[kernel]
-    assert (block.offsets, block.nbytes, BLOCK_THREADS) == (offsets, end, int(threads))
+def test_blocks_are_as_large_as_python_launches_them(ptx):
+    assert set(re.findall(r"\.maxntid (\d+)", ptx)) == {str(BLOCK_THREADS)}
+
+
+def test_nvcc_refuses_arguments_that_python_lays_out_otherwise(monkeypatch):
+    kernel = signatures()["keep_points"]
+    monkeypatch.setattr(kernel, "offsets", [*kernel.offsets[:-1], kernel.offsets[-1] - 4])
+    with pytest.raises(DeviceError, match="the arguments of keep_points"):
+        cubins.run_nvcc([kernel.source], ORIN, "-ptx")
 
 
 def test_a_gpu_that_nvcc_does_not_know_is_refused_with_the_remedy(tmp_path):

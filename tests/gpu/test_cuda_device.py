@@ -42,13 +42,13 @@ def test_every_item_runs_once_and_nothing_is_launched_for_none(emulator):
                 values, totals = device.upload(np.ones(count * 3), np.int32), device.zeros(count, np.int32)
                 device.launch("sum_blocks", count, block_size=3, values=values, count=count * 3, sums=totals)
                 sums.append(int(device.download(totals).sum()))
-        return sums, driver_counts("launches")
+        return sums, driver_counts("steps", "copies in", "copies out")
 
-    assert emulator.call(scenario) == [[0, 3, 381, 384, 387], {"launches": 4}]
+    assert emulator.call(scenario) == [[0, 3, 381, 384, 387], {"steps": 16, "copies in": 4, "copies out": 4}]
 
 
 @pytest.mark.parametrize("graphs", ["1", "0"], ids=["captured", "capture fails"])
-def test_a_recording_is_one_graph_or_else_plain_launches_and_the_sums_are_the_same(emulator, graphs):
+def test_the_work_before_a_wait_is_one_graph_or_else_plain_launches_and_the_sums_are_the_same(emulator, graphs):
     def scenario():
         import numpy as np
 
@@ -63,24 +63,50 @@ def test_a_recording_is_one_graph_or_else_plain_launches_and_the_sums_are_the_sa
         with open_device("cuda") as device:
             inputs = [Rows(np.arange(n, 2 * n, dtype=np.int32)) for n in (6, 7, 8)]
             sums = [device.download(device.replay(add_up, values=each)).tolist() for each in inputs]
-            counts = driver_counts("graphs", "launches", "uploads", "graphs held")
+            counts = driver_counts("graphs", "launches", "uploads", "waits", "graphs held")
         return sums, counts, device.graph_fault, driver_counts("graphs held", "bytes held")
 
     sums, counts, fault, left = emulator.call(scenario, EMULATED_GRAPHS=graphs)
     assert (sums, left) == ([[21, 30], [24, 33], [27, 36]], {"graphs held": 0, "bytes held": 0})
     if graphs == "1":
-        assert (counts, fault) == ({"graphs": 3, "launches": 0, "uploads": 3, "graphs held": 1}, None)
+        assert (counts, fault) == ({"graphs": 2, "launches": 4, "uploads": 1, "waits": 3, "graphs held": 1}, None)
     else:
-        assert counts == {"graphs": 0, "launches": 3, "uploads": 3, "graphs held": 0}
+        assert counts == {"graphs": 0, "launches": 12, "uploads": 3, "waits": 3, "graphs held": 0}
         assert "CAPTURE_INVALIDATED" in fault
 
 
-def test_stages_are_timed_by_the_stream_without_waiting_for_it(emulator):
+def test_one_graph_serves_other_numbers_addresses_and_sizes(emulator):
+    def scenario():
+        import numpy as np
+
+        from tests.gpu.emulator.counts import driver_counts
+        from trt3dad.runtime.devices import open_device
+
+        def summed(blocks, size):
+            values, sums = device.upload(np.arange(blocks * size), np.int32), device.empty(blocks, np.int32)
+            device.launch("sum_blocks", blocks, block_size=size, values=values, count=blocks * size, sums=sums)
+            fetch = device.download_later(sums)
+            device.flush()
+            return lambda: bool((fetch() == np.arange(blocks * size).reshape(blocks, size).sum(axis=1)).all())
+
+        with open_device("cuda") as device:
+            right = [summed(*shape)() for shape in ((40, 50), (50, 60))]
+            before = driver_counts("graphs", "captures")
+            right += [summed(*shape)() for shape in ((60, 51), (35, 70), (41, 43))]
+            after = driver_counts("graphs", "captures")
+            unfetched = [summed(*shape) for shape in ((400, 9), (3, 2), (3, 5), (900, 40))]
+            return right + [check() for check in unfetched], {name: after[name] - before[name] for name in after}
+
+    assert emulator.call(scenario) == [[True] * 9, {"graphs": 3, "captures": 0}]
+
+
+def test_exact_stages_are_timed_by_the_stream_without_waiting_for_it(emulator):
     def scenario():
         from tests.gpu.emulator.counts import driver_counts
         from trt3dad.runtime.devices import open_device
 
         with open_device("cuda") as device:
+            device.exact_stages = True
             for name in ("first", "second"):
                 with device.stage(name):
                     device.zeros(1000)
@@ -161,7 +187,7 @@ def test_a_full_gpu_first_gives_back_spare_blocks_and_then_says_so(emulator):
             except DeviceError as error:
                 return held.nbytes, str(error)
 
-    nbytes, message = emulator.call(scenario, EMULATED_BYTES="1200000")
+    nbytes, message = emulator.call(scenario, EMULATED_BYTES="1400000")
     assert nbytes == 900_000
     assert message.startswith("the GPU cannot allocate 1 MB")
 

@@ -82,9 +82,19 @@ def test_a_steady_stream_allocates_nothing_and_the_docs_give_its_traffic(emulato
         from trt3dad.runtime.detector import Detector
 
         trial = next(trial for trial in trials(2000, ["small"]) if trial.name == "default preset, frame scan")
-        counters = ("graphs", "launches", "clears", "uploads", "downloads", "waits", "allocations", "streams")
+        counters = (
+            "graphs",
+            "launches",
+            "uploads",
+            "waits",
+            "steps",
+            "copies in",
+            "copies out",
+            "allocations",
+            "streams",
+        )
         with Detector(trial.bank(Path(engines), "cpu"), engines, "cuda") as detector:
-            for scan in (*trial.references, trial.damaged, trial.good):
+            for scan in (*trial.references, trial.damaged, trial.good, trial.good):
                 detector.inspect(scan)
             before = driver_counts(*counters)
             verdict = detector.inspect(trial.good).verdict
@@ -93,5 +103,5 @@ def test_a_steady_stream_allocates_nothing_and_the_docs_give_its_traffic(emulato
     verdict, before, after = emulator.call(scenario, gpu_engines)
     frame = {counter: after[counter] - before[counter] for counter in after}
     assert (verdict, frame.pop("allocations"), frame.pop("streams"), after["streams"]) == ("pass", 0, 0, 1)
-    documented = dict(re.findall(r"^\| (\w+) \| (\d+) \|", DOCS.read_text().lower(), re.MULTILINE))
+    documented = dict(re.findall(r"^\| ([\w ]+) \| (\d+) \|", DOCS.read_text().lower(), re.MULTILINE))
     assert frame == pytest.approx({counter: int(documented[counter]) for counter in frame}, rel=0.3), frame

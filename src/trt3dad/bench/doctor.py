@@ -141,7 +141,7 @@ def _graphs(gpu: CudaDevice) -> Finding:
         return gpu.download(Cloud.clean(gpu, raw, None).grid.points)
 
     def compare() -> str:
-        replayed = [cleaned(scale) for scale in (1, 2)]
+        replayed = [cleaned(scale) for scale in (3, 1, 2)][1:]  # the first is not captured yet
         gpu.records = False
         if not all(np.array_equal(found, cleaned(scale)) for found, scale in zip(replayed, (1, 2), strict=True)):
             _refuse(["a replayed graph differs from plain launches"], "use --device cpu")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.devices import Buffer, Count, Device, kernel_constant
 from trt3dad.runtime.geometry.compact import new_flags, prefix_sum
 from trt3dad.runtime.projection import Projection
 
@@ -71,22 +71,36 @@ class RangeImage:
 
     @cached_property
     def edges(self) -> Edges:
-        device, count = self.device, len(self.points)
-        flags = new_flags(device, count)
-        image = {
-            "pixels": self.pixels,
-            "view": self.projection.struct,
-            "heights": self.heights,
-            "step_mm": self.step_mm,
-        }
-        device.launch("flag_edges", count, owners=self.owners, flags=flags, **image)
-        slots, points, outwards = prefix_sum(device, flags), device.empty((count, 4)), device.empty((count, 4))
-        device.launch("trace_edges", count, points=self.points, slots=slots, edges=points, outwards=outwards, **image)
-        (found,), *edges = device.download_all(slots[-1:], points[:_USUAL_EDGES], outwards[:_USUAL_EDGES])
+        (found,), *edges = self.device.download_all(self._listed_edges[0][-1:], *self.first_edges(_USUAL_EDGES))
         if found > _USUAL_EDGES:
-            edges = device.download_all(points[: int(found)], outwards[: int(found)])
-        order = np.argsort(edges[0][:found, 3])
-        return Edges(*(np.take(rows, order, axis=0) for rows in edges))
+            edges = self.device.download_all(*self.first_edges(int(found)))
+        return Edges(*(rows[:found] for rows in edges))
+
+    def first_edges(self, room: int) -> tuple[Buffer, Buffer]:
+        """Up to so many of the `edges`, left on the device. `used` counts them all, and may exceed the room."""
+        device, (starts, rows) = self.device, self._listed_edges
+        points, outwards, found = device.empty((room, 4)), device.empty((room, 4)), starts[-1:]
+        device.launch(
+            "trace_edges", Count(found, len(rows)), starts=starts, rows=rows, room=room, edges=points,
+            outwards=outwards, **self._drawn,
+        )  # fmt: skip
+        return points.using(found), outwards.using(found)
+
+    @cached_property
+    def _listed_edges(self) -> tuple[Buffer, Buffer]:
+        """Where each bucket of lots starts in the list, and the list of rows."""
+        device, count = self.device, len(self.points)
+        sizes = new_flags(device, kernel_constant("LOT_BUCKETS"))
+        ranks, rows = device.empty(count, np.int32), device.empty(count, np.int32)
+        device.launch("find_edges", count, owners=self.owners, sizes=sizes, ranks=ranks, **self._drawn)
+        starts = prefix_sum(device, sizes)
+        device.launch("list_edges", count, points=self.points, ranks=ranks, starts=starts, rows=rows)
+        return starts, rows
+
+    @property
+    def _drawn(self) -> dict[str, object]:
+        image = {"view": self.projection.struct, "heights": self.heights, "step_mm": self.step_mm}
+        return {"points": self.points, "pixels": self.pixels, **image}
 
     @cached_property
     def backdrop_mm(self) -> Array:

@@ -26,6 +26,7 @@ _SANITIZE = [
     "--param=asan-instrumentation-with-call-threshold=0",
     "--param=asan-use-after-return=0",
 ]
+_PRELUDE = '#include "cuda_builtins.h"\n#include "steps.h"\n'
 _WRAP = [f"-Wl,--wrap=__asan_{access}{size}" for access in ("load", "store") for size in (1, 2, 4, 8, 16, "N")]
 
 
@@ -47,6 +48,7 @@ class Emulator:
             ((HERE / "driver.cpp").read_text(), ["-I", str(toolkit_headers()), "-Wno-deprecated-declarations"]),
             ((HERE / "warps.cpp").read_text(), ["-fvisibility=hidden"]),
             (_unsupported_calls(), []),
+            (f"{_PRELUDE}REGISTER(copy, 0, 24)", _SANITIZE),
             *((_kernel_unit(source, edits or {}), _SANITIZE) for source in sorted(KERNELS.glob("*.cu"))),
         ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -102,8 +104,8 @@ def _kernel_unit(source, edits):
         text, original = edits[source.name](text), text
         assert text != original, f"the fault to plant no longer fits {source.name}"
     kernels = [kernel for kernel in signatures().values() if kernel.source == source]
-    table = "".join(f"REGISTER({kernel.name}, {int(kernel.is_group)})\n" for kernel in kernels)
-    return f'#include "cuda_builtins.h"\n#line 1 "{source.name}"\n{text}\n{table}'
+    table = "".join(f"REGISTER({kernel.name}, {int(kernel.is_group)}, {kernel.nbytes})\n" for kernel in kernels)
+    return f'{_PRELUDE}#line 1 "{source.name}"\n{text}\n{table}'
 
 
 def _unsupported_calls():

@@ -3,12 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-#include <tuple>
-
 #include "emulator.h"
 
 #define __CUDACC__
 #define __device__
+#define __host__
 #define __global__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
@@ -31,27 +30,14 @@ T __shfl_xor_sync(unsigned mask, T value, int flipped_bits) {
   return __shfl_sync(mask, value, threadIdx.x ^ flipped_bits);
 }
 
-// Where the next parameter lies is worked out from the C++ types, independently of the Python that packed them.
-template <class T>
-size_t place_parameter(size_t& end) {
-  size_t offset = (end + alignof(T) - 1) / alignof(T) * alignof(T);
-  return end = offset + sizeof(T), offset;
+// Python says how many bytes of arguments it packs, and the C++ types how many the kernel reads.
+template <class... Types>
+constexpr int count_arguments(void (*)(Types...)) {
+  return sizeof...(Types);
 }
 
-template <class T>
-__attribute__((no_sanitize("address", "undefined"))) T read_parameter(const char* parameters, size_t& end) {
-  return *(const T*)(parameters + place_parameter<T>(end));
-}
-
-template <auto function, class... Types>
-bool register_function(const char* name, bool is_group, void (*)(Types...)) {
-  size_t bytes = 0;
-  (place_parameter<Types>(bytes), ...);
-  register_kernel({name, is_group, bytes, [](const char* parameters) __attribute__((no_sanitize("address"))) {
-                     size_t end = 0;
-                     std::apply(function, std::tuple<Types...>{read_parameter<Types>(parameters, end)...});
-                   }});
-  return true;
-}
-
-#define REGISTER(name, is_group) static bool name##_registered = register_function<name>(#name, is_group, name);
+#define REGISTER(name, is_group, packed_bytes)                                                              \
+  PACKED(name)                                                                                              \
+  static bool name##_registered = register_kernel({#name "_packed", is_group,                               \
+                                                   Arguments<decltype(name)>::offset(count_arguments(name)), \
+                                                   packed_bytes, (void (*)(const char*))name##_packed});

@@ -62,10 +62,26 @@ CUresult enqueue(CUstream stream, const char* counter, std::function<void()> wor
   return CUDA_SUCCESS;
 }
 
+template <class Address>
+bool holds(const std::map<Address, size_t>& blocks, Address first, size_t bytes) {
+  auto block = blocks.upper_bound(first);
+  return block != blocks.begin() && (--block, first + bytes <= block->first + block->second);
+}
+
 void require_pinned(const void* host, size_t bytes) {
-  auto block = pinned.upper_bound((const char*)host);
-  if (block == pinned.begin() || (--block, (const char*)host + bytes > block->first + block->second))
-    fault("an asynchronous copy with pageable memory");
+  if (!holds(pinned, (const char*)host, bytes)) fault("an asynchronous copy with pageable memory");
+}
+
+// The kernel that copies is the only one that reaches the host's memory.
+void check_copy(const char* arguments) {
+  struct {
+    CUdeviceptr target, source;
+    size_t bytes;
+  } copy;
+  memcpy(&copy, arguments, sizeof copy);
+  for (auto [address, counter] : {std::pair{copy.source, "copies in"}, {copy.target, "copies out"}})
+    if (address && !holds(allocated, address, copy.bytes))
+      require_pinned((const void*)address, copy.bytes), ++counts[counter];
 }
 
 template <class Work>
@@ -81,7 +97,7 @@ CUresult with_context(Work work) {
 #define IN_CONTEXT(...) return with_context([&]() -> CUresult { __VA_ARGS__; return CUDA_SUCCESS; })
 #define ANYWHERE(...) std::lock_guard<std::mutex> lock(driver_lock); __VA_ARGS__; return CUDA_SUCCESS
 
-void register_kernel(const Kernel& kernel) { kernels()[kernel.name] = kernel; }
+bool register_kernel(const Kernel& kernel) { return kernels()[kernel.name] = kernel, true; }
 extern "C" long emulator_count(const char* counter) { return counts[counter]; }
 // For work that another library would queue on the stream.
 extern "C" void emulator_enqueue(CUstream stream, void (*work)()) { enqueue(stream, "launches", work); }
@@ -141,23 +157,13 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes,
   IN_CONTEXT(require_pinned(source, bytes), counts["bytes uploaded"] += bytes,
              enqueue(stream, "uploads", [=] { memcpy((void*)target, source, bytes); }));
 }
-CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
-  IN_CONTEXT(require_pinned(target, bytes), counts["bytes downloaded"] += bytes,
-             enqueue(stream, "downloads", [=] { memcpy(target, (void*)source, bytes); }));
-}
-CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
-  IN_CONTEXT(enqueue(stream, "copies", [=] { memcpy((void*)target, (void*)source, bytes); }));
-}
-CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes, CUstream stream) {
-  IN_CONTEXT(enqueue(stream, "clears", [=] { memset((void*)target, value, bytes); }));
-}
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { IN_CONTEXT(*stream = new CUstream_st, ++counts["streams"]); }
 CUresult cuStreamDestroy(CUstream stream) { IN_CONTEXT(drain(), delete stream); }
 CUresult cuStreamSynchronize(CUstream) { IN_CONTEXT(drain(), ++counts["waits"]); }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
-  IN_CONTEXT(if (stream->capturing) return CUDA_ERROR_ILLEGAL_STATE; stream->capturing = new CUgraph_st, ++captures);
+  IN_CONTEXT(if (stream->capturing) return CUDA_ERROR_ILLEGAL_STATE; stream->capturing = new CUgraph_st, ++captures, ++counts["captures"]);
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   IN_CONTEXT(if (!stream->capturing) return CUDA_ERROR_ILLEGAL_STATE;
@@ -203,10 +209,14 @@ CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { IN_CONTEXT(); }
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
                         unsigned threads_y, unsigned threads_z, unsigned, CUstream stream, void**, void** extra) {
   auto kernel = (const Kernel*)function;
-  std::string parameters((const char*)extra[1], *(size_t*)extra[3]);
+  auto arguments = *(const char**)extra[1];
+  if (*(size_t*)extra[3] != sizeof arguments) fault("a kernel takes the address of its arguments");
   if (blocks_y * blocks_z * threads_y * threads_z != 1) fault("only one-dimensional launches are emulated");
-  if (parameters.size() != kernel->parameter_bytes)
-    fault("%s takes %zu bytes of arguments, not %zu", kernel->name, kernel->parameter_bytes, parameters.size());
+  if (kernel->packed_bytes != kernel->parameter_bytes)
+    fault("%s takes %zu bytes of arguments, not %zu", kernel->name, kernel->parameter_bytes, kernel->packed_bytes);
   IN_CONTEXT(if (!blocks || !threads) return CUDA_ERROR_INVALID_VALUE;
-             enqueue(stream, "launches", [=] { run_grid(*kernel, parameters.data(), blocks, threads); }));
+             enqueue(stream, "launches", [=] {
+               if (!strcmp(kernel->name, "copy_packed")) check_copy(arguments);
+               ++counts["steps"], run_grid(*kernel, arguments, blocks, threads);
+             }));
 }

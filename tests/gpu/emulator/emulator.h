@@ -6,10 +6,10 @@
 struct Kernel {
   const char* name;
   bool is_group;
-  size_t parameter_bytes;
+  size_t parameter_bytes, packed_bytes;
   void (*call)(const char* parameters);
 };
-void register_kernel(const Kernel& kernel);
+bool register_kernel(const Kernel& kernel);
 void run_grid(const Kernel& kernel, const char* parameters, unsigned blocks, unsigned threads);
 [[noreturn]] void fault(const char* format, ...) __attribute__((format(printf, 1, 2)));
 

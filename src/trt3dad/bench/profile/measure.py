@@ -51,6 +51,7 @@ class Inspection(NamedTuple):
 
 def measure(subject: Subject, plan: Plan) -> tuple[Profile, list[Inspection]]:
     with Detector(subject.bank, plan.engines, plan.device) as detector:
+        detector.device.exact_stages = True
         if plan.nvtx:
             with needs_extra("bench"):
                 import nvtx

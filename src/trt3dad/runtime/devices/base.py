@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.memory import Block, Buffer, Count, MemoryPool
-from trt3dad.runtime.devices.recording import CLEAR, CLEARED, Recordings, Step
+from trt3dad.runtime.devices.recording import Recordings, Step
 from trt3dad.runtime.devices.signatures import signatures
 
 _Outputs = TypeVar("_Outputs")
@@ -35,6 +35,8 @@ class Device(ABC):
     description: str
     records = True
     """If not, `replay` runs its work in Python every time."""
+    exact_stages = False
+    """Whether a GPU times each stage by its own clock, which takes a graph for each. Otherwise the host times them."""
 
     def __init__(self) -> None:
         self.memory = MemoryPool(self._reserve)
@@ -63,10 +65,6 @@ class Device(ABC):
         """Waits once for the work launched so far, and returns copies."""
 
     @abstractmethod
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        """To the first bytes of the target."""
-
-    @abstractmethod
     def _run(self, step: Step) -> None:
         """Queues one step."""
 
@@ -82,14 +80,21 @@ class Device(ABC):
 
     def clear(self, buffer: Buffer) -> None:
         """Sets every byte to zero."""
-        self._submit(Step(CLEAR, buffer.nbytes, CLEARED.pack(buffer.address, buffer.nbytes)))
+        self._submit(Step.copy(0, buffer.address, buffer.nbytes))
+
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        """To the first bytes of the target."""
+        self._submit(Step.copy(source.address, target.address, source.nbytes))
+
+    def flush(self) -> None:  # noqa: B027
+        """Starts the work launched so far. Call it before another library uses the device's buffers."""
 
     def replay(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
         """`work(device, **inputs)`, which is run in Python only the first time for inputs like these.
 
-        Arrays and buffers reach the work as copies, and `Rows` as copies with room to spare. Other inputs must be
-        hashable, and are fixed into the recording. The work may allocate, clear and launch, but not upload or download.
-        It returns buffers, in tuples.
+        Arrays and buffers reach the work as copies, and `Rows` as copies with room to spare. A buffer keeps its `used`.
+        Other inputs must be hashable, and are fixed into the recording. The work may allocate, clear, copy and launch,
+        but not upload or download. It returns buffers, in tuples.
         """
         return self._recordings.replay(work, inputs)
 
@@ -146,9 +151,12 @@ class Device(ABC):
         self.write(buffer, array)
         return buffer
 
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        """Times the block: what it spends starting work, and waiting for it."""
+        return self._host_stage(name)
+
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Times the work launched inside the block."""
+    def _host_stage(self, name: str) -> Iterator[None]:
         start_s = time.perf_counter()
         try:
             with self.annotate(name):

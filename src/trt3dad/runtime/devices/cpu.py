@@ -15,7 +15,7 @@ from trt3dad.errors import DeviceError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.base import Device
 from trt3dad.runtime.devices.memory import Block, Buffer
-from trt3dad.runtime.devices.recording import CLEAR, Step
+from trt3dad.runtime.devices.recording import COPY, Step
 from trt3dad.runtime.devices.signatures import KERNELS, signatures
 
 _ALIGNMENT = 256
@@ -75,9 +75,6 @@ class CpuDevice(Device):
     def download_all(self, *buffers: Buffer) -> list[Array]:
         return [self.view(buffer).copy() for buffer in buffers]
 
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        ctypes.memmove(target.address, source.address, source.nbytes)
-
     def aside(self, run: Callable[[], None], result: Buffer) -> Callable[[], Array]:
         self.rejoin()
         self._errand = _Errand(self._library, run, result)
@@ -124,7 +121,7 @@ def _load(path: Path) -> ctypes.CDLL:
 def _entries(library: ctypes.CDLL) -> dict[str, Any]:
     """For each kernel, the function that takes its arguments packed."""
     try:
-        return {name: _Entry((f"{name}_packed", library)) for name in (*signatures(), CLEAR)}
+        return {name: _Entry((f"{name}_packed", library)) for name in (*signatures(), COPY)}
     except AttributeError as error:
         raise _not_built(error) from error
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trt3dad.errors import DeviceError
-from trt3dad.runtime.devices.signatures import KERNELS
+from trt3dad.runtime.devices.signatures import KERNELS, signatures
 from trt3dad.runtime.files import replacing
 
 _FLAGS = ("-std=c++17", "-lineinfo")
@@ -48,7 +48,7 @@ def run_nvcc(sources: Sequence[Path], compute_capability: tuple[int, int], *flag
         )
     with tempfile.TemporaryDirectory() as folder:
         unit, output = Path(folder, "kernels.cu"), Path(folder, "output")
-        unit.write_text("".join(f'#include "{source}"\n' for source in sources), encoding="utf-8")
+        unit.write_text(_unit(sources), encoding="utf-8")
         command = [nvcc, *_FLAGS, *flags, f"-arch={target}", str(unit), "-o", str(output)]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
         if done.returncode:
@@ -57,6 +57,17 @@ def run_nvcc(sources: Sequence[Path], compute_capability: tuple[int, int], *flag
                 f"install a CUDA toolkit (12 or later) that supports this GPU. It printed:\n{done.stdout.strip()}"
             )
         return output.read_bytes(), done.stdout
+
+
+def _unit(sources: Sequence[Path]) -> str:
+    """The sources, and each kernel's entry point. The compiler checks that Python lays its arguments out rightly."""
+    lines = [f'#include "{source}"' for source in (KERNELS / "steps.h", *sources)] + ["PACKED(copy)"]
+    for name, signature in signatures().items():
+        if signature.source in sources:
+            offsets = enumerate([*signature.offsets, signature.nbytes])
+            checks = " && ".join(f"Arguments<decltype({name})>::offset({n}) == {at}" for n, at in offsets)
+            lines += [f"PACKED({name})", f'static_assert({checks}, "the arguments of {name}");']
+    return "\n".join([*lines, ""])
 
 
 def find_tool(name: str) -> str | None:

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
@@ -16,21 +16,14 @@ import numpy as np
 from trt3dad.errors import DeviceError, Trt3dadError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices.base import Device, Span
+from trt3dad.runtime.devices.batches import MOST_STEPS, Batches
 from trt3dad.runtime.devices.cubins import architecture, build_cubins
 from trt3dad.runtime.devices.graphs import Graph
 from trt3dad.runtime.devices.memory import Block, Buffer, Lease, MemoryPool
-from trt3dad.runtime.devices.recording import CLEAR, CLEARED, Step
-from trt3dad.runtime.devices.signatures import kernel_constant, signatures
+from trt3dad.runtime.devices.recording import Step
 
-BLOCK_THREADS = kernel_constant("BLOCK_THREADS")
-_LANES = kernel_constant("LANES")
 _MOST_STAGED_BYTES = 64 << 20
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-class _Kernel(NamedTuple):
-    function: Any
-    items_per_block: int
 
 
 class _Stage(NamedTuple):
@@ -57,7 +50,7 @@ def _on_owner(method: _Method) -> _Method:
 
 
 class CudaDevice(Device):
-    """The first GPU that CUDA_VISIBLE_DEVICES shows. Work is queued, and only a download waits for it."""
+    """The first GPU that CUDA_VISIBLE_DEVICES shows. Work is queued, and a download sends it and waits for it."""
 
     kind = "cuda"
     ordinal = 0
@@ -67,15 +60,16 @@ class CudaDevice(Device):
         self._cuda = load_driver()
         self._staging = MemoryPool(self._allocate_pinned)
         self._staged: list[Lease] = []
-        self._staged_bytes = self._waits = 0
+        self._staged_bytes = 0
+        self._queued: list[Step] = []
         self._allocations: weakref.WeakSet[Any] = weakref.WeakSet()
         self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
         self.graph_fault: str | None = None
         """Why kernels are launched one by one, if they are."""
-        self._kernels: dict[str, _Kernel] = {}
         self._stages: list[_Stage] = []
         self._spare_events: list[Any] = []
         self._stream: Any = None
+        self._batches: Batches
         with self._reporting("cannot be opened"):
             gpu = self._cuda.Device(self.ordinal)
             self.gpu_name: str = gpu.name()
@@ -100,11 +94,8 @@ class CudaDevice(Device):
         with self._reporting(f"cannot load {cubin}", "delete that file to have it rebuilt with this machine's nvcc"):
             self._stream = self._cuda.Stream()
             self.stream_handle: int = self._stream.handle
-            self._module = self._cuda.module_from_buffer(cubin.read_bytes())
-            for name, signature in signatures().items():
-                function = self._module.get_function(name).prepare([np.dtype((np.void, signature.nbytes))])
-                threads_per_item = _LANES if signature.is_group else 1
-                self._kernels[name] = _Kernel(function, BLOCK_THREADS // threads_per_item)
+            module = self._cuda.module_from_buffer(cubin.read_bytes())
+            self._batches = Batches(self._cuda, module, self._stream, self._allocate, self._staging, self._as_graph)
 
     @_on_owner
     def _allocate(self, nbytes: int) -> Block:
@@ -112,7 +103,7 @@ class CudaDevice(Device):
             try:
                 allocation = self._cuda.mem_alloc(nbytes)
             except self._cuda.MemoryError:
-                self._stream.synchronize()
+                self.synchronize()
                 self.memory.release_unused()
                 allocation = self._cuda.mem_alloc(nbytes)
         self._allocations.add(allocation)
@@ -123,70 +114,63 @@ class CudaDevice(Device):
             memory = self._cuda.pagelocked_empty(nbytes, np.uint8)
         return Block(memory.ctypes.data, memory)
 
-    def _pinned_for(self, buffer: Buffer) -> Array:
+    def _stage_for(self, buffer: Buffer) -> tuple[Lease, Array]:
         """Pinned memory of the buffer's shape, which nothing else gets until the stream has been waited for."""
-        lease = self._staging.lease(buffer.nbytes)
-        self._staged.append(lease)
-        self._staged_bytes += buffer.nbytes
-        return np.ndarray(buffer.shape, buffer.dtype, lease.block.owner)
+        nbytes = buffer.nbytes
+        self._staged.append(lease := self._staging.lease(nbytes))
+        self._staged_bytes += nbytes
+        return lease, np.ndarray(buffer.shape, buffer.dtype, lease.block.owner)
 
     @_on_owner
     def write(self, buffer: Buffer, array: Array) -> None:
         if self._staged_bytes > _MOST_STAGED_BYTES:
             self.synchronize()
-        if buffer.nbytes:
-            pinned = self._pinned_for(buffer)
-            pinned[...] = array
-            self._cuda.memcpy_htod_async(buffer.address, pinned, self._stream)
+        lease, pinned = self._stage_for(buffer)
+        pinned[...] = array
+        self._queued.append(Step.copy(lease.block.address, buffer.address, pinned.nbytes))
 
     @_on_owner
     def download_all(self, *buffers: Buffer) -> list[Array]:
-        staged = [self._pinned_for(buffer) for buffer in buffers]
-        for pinned, buffer in zip(staged, buffers, strict=True):
-            if buffer.nbytes:
-                self._cuda.memcpy_dtoh_async(pinned, buffer.address, self._stream)
-        self.synchronize()
-        return [pinned.copy() for pinned in staged]
+        fetches = [self.download_later(buffer) for buffer in buffers]
+        return [fetch() for fetch in fetches]
 
     @_on_owner
     def download_later(self, buffer: Buffer) -> Callable[[], Array]:
-        pinned, lease, waits = self._pinned_for(buffer), self._staged[-1], self._waits
-        if buffer.nbytes:
-            self._cuda.memcpy_dtoh_async(pinned, buffer.address, self._stream)
+        lease, pinned = self._stage_for(buffer)
+        self._queued.append(Step.copy(buffer.address, lease.block.address, pinned.nbytes))
+        return partial(self._fetch, self._staged, pinned, lease)
 
-        def fetch(_held: Lease) -> Array:
-            if self._waits == waits:
-                self.synchronize()
-            return pinned.copy()
-
-        return partial(fetch, lease)
-
-    @_on_owner
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        if source.nbytes:
-            self._cuda.memcpy_dtod_async(target.address, source.address, source.nbytes, self._stream)
+    def _fetch(self, staged: list[Lease], pinned: Array, _held: Lease) -> Array:
+        if staged is self._staged:
+            self.synchronize()
+        return pinned.copy()
 
     @_on_owner
     def _run(self, step: Step) -> None:
-        if step.items <= 0:  # the driver refuses an empty grid
-            return
-        if step.kernel == CLEAR:
-            self._cuda.memset_d8_async(CLEARED.unpack(step.arguments)[0], 0, step.items, self._stream)
-            return
-        function, items_per_block = self._kernels[step.kernel]
-        blocks = (int(step.items) + items_per_block - 1) // items_per_block
-        function.prepared_async_call((blocks, 1), (BLOCK_THREADS, 1, 1), self._stream, step.arguments)
+        self._queued.append(step)
 
     def joined(self, steps: list[Step]) -> Callable[[], None]:
-        def queue() -> None:
-            for step in steps:
-                self._run(step)
+        return partial(self._queued.extend, steps)
 
-        return self.captured(queue)
+    @_on_owner
+    def flush(self) -> None:
+        steps = [step for step in self._queued if step.items > 0]  # the driver refuses an empty grid
+        self._queued.clear()
+        for first in range(0, len(steps), MOST_STEPS):
+            self._batches.send(steps[first : first + MOST_STEPS], capture=self.records)
 
     @_on_owner
     def captured(self, queue: Callable[[], None]) -> Callable[[], None]:
-        """What `queue` puts on the stream, as one CUDA graph. Where capture fails, it is `queue` itself."""
+        """What another library's `queue` puts on the stream, as a graph of its own behind the work launched so far."""
+        return partial(self._after_flush, self._as_graph(queue))
+
+    @_on_owner
+    def _after_flush(self, launch: Callable[[], None]) -> None:
+        self.flush()
+        launch()
+
+    def _as_graph(self, queue: Callable[[], None]) -> Callable[[], None]:
+        """Where capture fails, it is `queue` itself."""
         if self.graph_fault:
             return queue
         try:
@@ -195,22 +179,21 @@ class CudaDevice(Device):
             self.graph_fault = str(error)
             return queue
         self._graphs.add(graph)
-        return partial(self._launch_graph, graph)
-
-    @_on_owner
-    def _launch_graph(self, graph: Graph) -> None:
-        graph.launch()
+        return graph.launch
 
     @_on_owner
     def synchronize(self) -> None:
         """Waits for everything queued so far."""
-        self._stream.synchronize()
+        self.flush()
+        self._batches.wait()
         self._staged.clear()
-        self._staged_bytes = 0
-        self._waits += 1
+        self._staged, self._staged_bytes = [], 0
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return self._exact_stage(name) if self.exact_stages else super().stage(name)
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
+    def _exact_stage(self, name: str) -> Iterator[None]:
         queued_s, start = time.perf_counter(), self._record()
         try:
             with self.annotate(name):
@@ -220,14 +203,15 @@ class CudaDevice(Device):
 
     def release_unused(self) -> None:
         self.synchronize()
+        self._batches.forget()
         self._staging.release_unused()
         super().release_unused()
 
     def take_spans(self) -> list[Span]:
-        """Stages as the GPU ran them. After a frame's last download, the wait here is for one marker only."""
+        """Exact stages are as the GPU ran them."""
         stages, self._stages = self._stages, []
         if not stages:
-            return []
+            return super().take_spans()
         self.synchronize()
         first = min(stages, key=lambda stage: stage.queued_s)
         self._spare_events += [event for stage in stages for event in (stage.start, stage.end)]
@@ -238,6 +222,7 @@ class CudaDevice(Device):
 
     @_on_owner
     def _record(self) -> Any:
+        self.flush()
         event = self._spare_events.pop() if self._spare_events else self._cuda.Event()
         event.record(self._stream)
         return event
@@ -263,11 +248,14 @@ class CudaDevice(Device):
         self._recordings.forget()
         for allocation in list(self._allocations):
             allocation.free()
-        for held in (self._staged, self._kernels, self._stages, self._spare_events):
+        for held in (self._queued, self._staged, self._stages, self._spare_events):
             held.clear()
+        if hasattr(self, "_batches"):
+            self._batches.forget()
+            del self._batches
         self._staging.release_unused()
         self.memory.release_unused()
-        self._module = self._stream = None
+        self._stream = None
         self._context.detach()  # unlike pop(), right in whichever order a thread closes its devices
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Records a stage's launches once, and replays them on new data: one CUDA graph, or one native call on the CPU.
+"""Records a stage's launches once, and replays them on new data: in one native call on the CPU, or within a CUDA graph.
 
 A recording fixes every address and number, so what changes from scan to scan must lie in buffers, and a buffer whose
 length changes has room to spare and a count on the device.
@@ -18,7 +18,8 @@ from trt3dad.runtime.devices.memory import PADDING_BYTES, Block, Buffer, Lease, 
 if TYPE_CHECKING:
     from trt3dad.runtime.devices.base import Device
 
-CLEAR, CLEARED = "clear", struct.Struct("PN")  # the step that is no kernel, and its address and bytes
+COPY = "copy"  # the one step that is none of the sources' kernels
+_COPIED = struct.Struct("PPN8x")
 _MOST_BYTES = 256 << 20  # in all recordings together
 _ALIGNMENT = 16
 _INT, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
@@ -29,6 +30,11 @@ class Step(NamedTuple):
     kernel: str
     items: int
     arguments: bytes
+
+    @classmethod
+    def copy(cls, source_address: int, target_address: int, nbytes: int) -> "Step":
+        """From address 0 come zeros."""
+        return cls(COPY, nbytes, _COPIED.pack(target_address, source_address, nbytes))
 
 
 class Rows(NamedTuple):
@@ -66,7 +72,9 @@ class _Inputs:
         for name, value in inputs.items():
             source = value.of if isinstance(value, Rows) else value
             if isinstance(source, Buffer):
-                self._buffers[name] = device.empty(_shape(value), source.dtype)
+                self._buffers[name] = device.empty(_shape(value), source.dtype).using(
+                    source.used and device.empty(1, _INT)
+                )
             if isinstance(value, Rows):
                 self._buffers[name] = self._buffers[name].using(buffers[f"{name} rows"])
 
@@ -74,15 +82,18 @@ class _Inputs:
         return inputs | self._buffers
 
     def send(self, inputs: dict[str, Any]) -> None:
+        copies = []
         for name, buffer in self._buffers.items():
             if isinstance(source := inputs[name], Rows):
                 source = source.of
                 self._arrays[f"{name} rows"][0] = len(source)
             if isinstance(source, Buffer):
-                self._device.copy(source, buffer)
+                copies += [(source, buffer), *([(source.used, buffer.used)] if source.used and buffer.used else [])]
             else:
                 self._arrays[name][: len(source)] = source
         self._device.write(self._block, self._host)
+        for source, target in copies:
+            self._device.copy(source, target)
 
 
 class _Memory:
@@ -176,8 +187,10 @@ def _likeness(value: Any) -> Hashable:
     """Equal for two inputs that one recording can take."""
     if isinstance(value, Rows):
         return isinstance(value.of, Buffer), _shape(value), value.of.dtype
-    if isinstance(value, np.ndarray | Buffer):
-        return isinstance(value, Buffer), value.shape, value.dtype
+    if isinstance(value, Buffer):
+        return value.shape, value.dtype, value.used is None
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
     # An object such as a template is not kept alive, and its recordings go after it.
     kind: Any = type(value)
     return weakref.ref(value) if kind.__weakrefoffset__ and kind.__hash__ is object.__hash__ else value

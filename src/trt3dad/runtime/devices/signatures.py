@@ -15,6 +15,8 @@ from trt3dad.runtime.devices.memory import Buffer, Count
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 
+ARGUMENT_ALIGNMENT = 16
+
 _KERNEL = re.compile(r"^(ITEM|GROUP)_KERNEL (\w+)\(([^)]*)\)", re.MULTILINE)
 _STRUCT = re.compile(r"^struct (\w+) \{([^{}]*)\};", re.MULTILINE)
 _CONSTANT = re.compile(r"^constexpr int (\w+) = ([^;]+);", re.MULTILINE)
@@ -45,12 +47,11 @@ class Layout:
         for offset, parameter in zip(self.offsets, parameters.values(), strict=True):
             codes += f"{offset - self.nbytes}x{parameter.code}"
             self.nbytes = offset + ctypes.sizeof(parameter.ctype)
-        self.padding = bytes(ctypes.sizeof(self.ctype) - self.nbytes)
-        self._pack = struct.Struct(codes).pack
+        self._pack = struct.Struct(f"{codes}{-self.nbytes % ARGUMENT_ALIGNMENT}x").pack
         self._converters = [(field, parameter.convert) for field, parameter in parameters.items()]
 
     def pack(self, values: dict[str, Any]) -> bytes:
-        """Without the padding after the last."""
+        """Padded, so that another block can follow."""
         try:
             if len(values) != len(self._converters):
                 raise TypeError(f"it takes {', '.join(self.parameters)}")
@@ -80,7 +81,7 @@ def signatures() -> dict[str, Signature]:
 def kernel_struct(name: str, /, **values: Any) -> ctypes.Structure:
     """A struct of the kernels' source, to pass by value. It keeps the buffers that it points to alive."""
     layout = _struct(name)
-    packed: ctypes.Structure = layout.ctype.from_buffer_copy(layout.pack(values) + layout.padding)
+    packed: ctypes.Structure = layout.ctype.from_buffer_copy(layout.pack(values))
     packed.values = values
     return packed
 

@@ -64,6 +64,7 @@ class OrtEncoder(Encoder):
 
         if self._runs_aside:
             return self.device.aside(run, embeddings)
+        self.device.flush()
         run()
         return self.device.download_later(embeddings)
 

@@ -56,6 +56,7 @@ class TensorRtEncoder(Encoder):
         def queue() -> None:
             _require(context.execute_async_v3(gpu.stream_handle), "run the tower")
 
+        gpu.flush()
         queue()  # the first run at a new shape does work that cannot be captured
         self._batches[len(like)] = batch = _Batch(gpu.captured(queue), images, embeddings, context)
         return batch

@@ -6,7 +6,7 @@
 //
 // Inside a group, Floats, Ints and Mask hold one value for each of LANES lanes: on a GPU they are a thread's own
 // scalars, on a CPU they are vectors. Plain scalars must be the same in every lane, and only they may steer branches.
-// This file is the GPU's side of the interface, and portable_cpu.h the CPU's.
+// This file is the GPU's side of the interface, and portable_cpu.h the CPU's. steps.h makes each kernel's entry point.
 #pragma once
 #include <math.h>
 #include <stdint.h>
@@ -22,8 +22,7 @@ constexpr int BLOCK_THREADS = 128;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 #define INLINE __device__ __forceinline__
-// Asking for only four resident blocks leaves room for 128 registers, so that none spills.
-#define ITEM_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 4)
+#define ITEM_KERNEL INLINE void
 #define GROUP_KERNEL ITEM_KERNEL
 
 using Floats = float;

@@ -8,7 +8,6 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
-#include <tuple>
 #include <utility>
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -129,29 +128,6 @@ extern "C" const char* widest_instruction_set() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) return "avx2";
 #endif
   return "baseline";
-}
-
-// Python passes a kernel's arguments as a GPU's driver takes them: in one block, each at its natural alignment.
-template <class T>
-T next_argument(const char* block, size_t& end) {
-  T value;
-  end = (end + alignof(T) - 1) / alignof(T) * alignof(T) + sizeof(T);
-  return memcpy((void*)&value, block + end - sizeof(T), sizeof(T)), value;
-}
-template <class... Types>
-void call_packed(void (*kernel)(Types...), const char* block) {
-  size_t end = 0;
-  std::apply(kernel, std::tuple<Types...>{next_argument<Types>(block, end)...});
-}
-#define PACKED(kernel) \
-  extern "C" void kernel##_packed(const char* block) { call_packed(kernel, block); }
-
-inline void clear(void* first, size_t bytes) { memset(first, 0, bytes); }
-PACKED(clear)
-
-// Replays a recording.
-extern "C" void run_steps(void (**kernels)(const char*), const char** blocks, int count) {
-  for (int step = 0; step < count; ++step) kernels[step](blocks[step]);
 }
 
 template <class Body>

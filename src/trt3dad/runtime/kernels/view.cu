@@ -45,14 +45,19 @@ ITEM_KERNEL fill_gaps(int count, const float* heights, const float* fills, int w
 
 constexpr int LONGEST_SHADOW = 64;  // pixels
 
-// Flags the points on the near side of a step that ends a face. A border with no data is such a step too,
+// Edges are put into the order of their lots, which are evenly spread: first into buckets, and then within each.
+constexpr int LOT_BUCKETS = 2048;
+INLINE int lot_bucket(Point point) { return (int)clamped(point.w * LOT_BUCKETS, 0.f, LOT_BUCKETS - 1.f); }
+
+// Finds the points on the near side of a step that ends a face. A border with no data is such a step too,
 // unless something higher lies across the gap: then it is the far end of a shadow. Where noise has raised the least
 // step, one that is blurred over two pixels counts too, if both its sides are level.
-ITEM_KERNEL flag_edges(int count, const int* pixels, View view, const float* heights, const int* owners,
-                       float step_mm, int* flags) {
+// Each gets a rank in its bucket, and any other point -1.
+ITEM_KERNEL find_edges(int count, const Point* points, const int* pixels, View view, const float* heights,
+                       const int* owners, float step_mm, int* sizes, int* ranks) {
   for_each_item(count, [=](int i) {
     int pixel = pixels[i], width = view.width, edge = 0;
-    flags[i] = 0;
+    ranks[i] = -1;
     int row = pixel / width, column = pixel % width;
     if (row < 3 || row >= view.height - 3 || column < 3 || column >= view.columns - 3) return;
     float own = heights[pixel];
@@ -71,16 +76,28 @@ ITEM_KERNEL flag_edges(int count, const int* pixels, View view, const float* hei
       for (int far = 2; outer == 0.f && far <= lesser(room, LONGEST_SHADOW); ++far) outer = heights[pixel + far * step];
       edge |= outer < own + step_mm;
     }
-    flags[i] = edge;
+    if (edge) ranks[i] = atomic_add(sizes + lot_bucket(points[i]), 1);
+  });
+}
+
+// `starts` is the prefix sum of the buckets' sizes.
+ITEM_KERNEL list_edges(int count, const Point* points, const int* ranks, const int* starts, int* rows) {
+  for_each_item(count, [=](int i) {
+    if (ranks[i] >= 0) rows[starts[lot_bucket(points[i])] + ranks[i]] = i;
   });
 }
 
 // Moves each edge point from its pixel's middle out to the step, and gives it the outward direction, square to its
-// ray. `slots` is the prefix sum of the flags.
-ITEM_KERNEL trace_edges(int count, const Point* points, const int* pixels, const int* slots, View view,
-                        const float* heights, float step_mm, Point* edges, Point* outwards) {
-  for_each_item(count, [=](int i) {
-    if (slots[i + 1] == slots[i]) return;
+// ray. Those of the lowest lots are kept, as far as there is room.
+ITEM_KERNEL trace_edges(Count count, const Point* points, const int* pixels, const int* starts, const int* rows, View view,
+                        const float* heights, float step_mm, int room, Point* edges, Point* outwards) {
+  for_each_item(count, [=](int listed) {
+    int i = rows[listed], bucket = lot_bucket(points[i]), slot = starts[bucket];
+    for (int other = starts[bucket]; other < starts[bucket + 1]; ++other) {
+      float lot = points[rows[other]].w;
+      slot += lot < points[i].w || (lot == points[i].w && rows[other] < i);
+    }
+    if (slot >= room) return;
     float across = 0.f, down = 0.f;
     for (int row = -2; row <= 2; ++row)
       for (int column = -2; column <= 2; ++column) {
@@ -94,7 +111,7 @@ ITEM_KERNEL trace_edges(int count, const Point* points, const int* pixels, const
     Vec gradient = ((xyz(view.rows) - zoom * at.column) * across + (xyz(view.rows + 4) - zoom * at.row) * down) *
                    (1.f / (length * (dot(zoom, point) + view.rows[15])));
     float pixel_mm = 1.f / sqrtf(norm2(gradient) + 1e-20f), inset = .5f * greater(magnitude(across), magnitude(down));
-    edges[slots[i]] = with_w(point + gradient * (squared(pixel_mm) * inset / length), points[i].w);
-    outwards[slots[i]] = with_w(gradient * pixel_mm, 0.f);
+    edges[slot] = with_w(point + gradient * (squared(pixel_mm) * inset / length), points[i].w);
+    outwards[slot] = with_w(gradient * pixel_mm, 0.f);
   });
 }

@@ -71,22 +71,26 @@ def _sided_starts(index: SurfaceIndex, points_mm: Array, normals: Array, viewpoi
 
 def _symmetries(index: SurfaceIndex, points_mm: Array, T_template_principal: Array) -> Array:
     """The template is registered to itself from many starts; the poses that nearly fit are its symmetries."""
-    size_mm, sample = (
-        index.surface.size_mm,
-        index.device.upload(with_edges(with_w(points_mm[:384], 0), index.surface.edges_mm)),
-    )
+    device, edges_mm = index.device, index.surface.edges_mm
+    edges = device.upload(with_w(edges_mm, 0)) if len(edges_mm) else None
+    sample = with_edges(device, device.upload(with_w(points_mm[: FINE.points], 0)), edges)
     turns = transform(np.concatenate([_turns_about_axes(96), _all_turns(60, 16)]))
     starts = T_template_principal @ turns @ np.linalg.inv(T_template_principal)
-    if np.linalg.norm(front := index.surface.landmarks(_LANDMARKS)[1].mean(axis=0)) > 0.5:  # one side has no back
-        starts = starts[starts[:, :3, :3] @ front @ front > 0]
-    poses, costs = refine(index, sample[:128], starts, COARSE.tolerances[2:] + MEDIUM.tolerances[2:], coarse=True)
+
+    def face_up(poses: Array) -> Array:
+        """One side has no back."""
+        return np.asarray((poses[:, :3, :3] @ index.front @ index.front > 0) | (np.linalg.norm(index.front) < 0.5))
+
+    plan = COARSE._replace(points=128, first=0.12, last=MEDIUM.last)
+    poses, costs = refine(index, sample, starts[face_up(starts)], plan)
 
     def settled(starts: Array, costs: Array) -> Array:
-        starts = distinct(starts, costs, size_mm, 2 * _MOST_SYMMETRIES)
-        poses, costs = refine(index, sample, starts, FINE.tolerances[:3] + FINE.tolerances[2:3])
+        starts = distinct(index, starts, costs, 2 * _MOST_SYMMETRIES)
+        poses, costs = refine(index, sample, starts, FINE._replace(points=FINE.points * 4 // 3, last=1.5 * FINE.last))
         # The identity goes first, so that whatever has slid back to it is dropped with it.
-        poses, costs = np.concatenate([np.eye(4)[None], poses[costs < _NEARLY]]), np.append(-1, costs[costs < _NEARLY])
-        return distinct(poses, costs, size_mm, _MOST_SYMMETRIES + 1)
+        kept = (costs < _NEARLY) & face_up(poses)
+        poses, costs = np.concatenate([np.eye(4)[None], poses[kept]]), np.append(-1, costs[kept])
+        return distinct(index, poses, costs, _MOST_SYMMETRIES + 1)
 
     # Two symmetries in turn are a third, which finds the teeth of a gear that no start came near.
     found = settled(poses, costs)

@@ -98,12 +98,11 @@ class Layer:
         """In the template's frame."""
         return self.own_viewpoint and replace(self.own_viewpoint, eye=self.T_template_part @ self.own_viewpoint.eye)
 
-    def realign(self, target: Target, part: Part, symmetries: Array | None = None) -> Alignment:
+    def realign(self, target: Target, part: Part, symmetric: bool = False) -> Alignment:
         """From the known pose, onto another surface in the same frame."""
-        pose = refine(target.index, part.sample[: 2 * FINE.points], self.T_template_part[None], FINE.tolerances[-1:])[
-            0
-        ][0]
-        return Alignment.at(target, part, self.own_viewpoint, pose, symmetries)
+        plan = FINE._replace(points=2 * FINE.points, steps=1, first=FINE.last)
+        poses, _ = refine(target.index, part.sample, self.T_template_part[None], plan)
+        return Alignment.at(target, part, self.own_viewpoint, poses, symmetric)
 
 
 def thinned_layers(layers: Sequence[Layer], most: int) -> list[Layer]:

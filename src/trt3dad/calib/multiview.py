@@ -149,8 +149,7 @@ def _relax(preparer: Preparer, group: Group, most_points: int) -> None:
         target = group.target(
             preparer, group.draft(preparer, [layer for row, layer in enumerate(layers) if row % folds != fold])
         )
-        symmetries = None if preparer.settings.shape.fixtured else target.initial.symmetries
         for row in range(fold, len(layers), folds):
-            alignment = layers[row].realign(target, part := preparer.part(layers[row].reference), symmetries)
+            alignment = layers[row].realign(target, part := preparer.part(layers[row].reference), symmetric=True)
             if alignment.overlap >= OVERLAPS:
                 layers[row] = Layer.aligned(layers[row].reference, part, alignment, most_points)

@@ -114,7 +114,7 @@ def build_surface(
 def _contradicted(device: Device, common: Surface, rare: Surface) -> Array:
     """Which of the rare surfels lie clearly above or below a common one that runs the same way: a few scans' flaw."""
     index = SurfaceIndex(device, replace(common, depth_maps=[]))
-    found = Placement.rigid(index, np.eye(4)).residuals(device.upload(rare.surfels_mm))
+    found = Placement.rigid(index).residuals(device.upload(rare.surfels_mm))
     matches, distances_mm, sideways, normals = device.download_all(
         found.matches, found.distances_mm, found.sideways, index.normals
     )

@@ -1,11 +1,12 @@
 // Fits a placement's polynomial by Gauss-Newton steps: write_equations, multiply_rows, then step_deformation.
 #include "deformation.h"
+#include "solving.h"
 #include "template.h"
 
 constexpr int EQUATION_SIDE = 64;  // the unknowns, then the residual
 static_assert(EQUATION_SIDE == 3 * TERMS + 1);
 
-ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Point* placed) {
+ITEM_KERNEL place_points(Count count, const Point* points, Placement placement, Point* placed) {
   for_each_lane(count, [=](Lanes i) {
     Points given = load(points, i);
     Vecs point = placed_point(placement, xyz(given));
@@ -14,8 +15,10 @@ ITEM_KERNEL place_points(int count, const Point* points, Placement placement, Po
 }
 
 // One weighted point-to-plane equation a column. Points well beyond `tolerance_mm` lose their weight (Geman-McClure).
-ITEM_KERNEL write_equations(int count, const Point* points, const Point* placed, Placement placement,
-                            const int* matches, Surfels surfels, float tolerance_mm, float edge_weight, int closed, float* rows) {
+ITEM_KERNEL write_equations(Count count, const Point* points, const Point* placed, Placement placement,
+                            const int* matches, Surfels surfels, float tolerance_mm, float edge_weight, int closed,
+                            float* rows) {
+  int stride = row_stride(count);
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches, i);
     Vecs normal = xyz(gather(surfels.normals, match));
@@ -31,61 +34,47 @@ ITEM_KERNEL write_equations(int count, const Point* points, const Point* placed,
     Floats distance = root(norm2(offset.shortest));
     normal = choose(beside, offset.shortest * (1.f / (distance + 1e-20f)), normal);
     visit_terms(placement, posed(placement, xyz(given)), [&](int term, Floats value) {
-      store(rows + term * count + i.first, weight * value * normal.x, i.live);
-      store(rows + (TERMS + term) * count + i.first, weight * value * normal.y, i.live);
-      store(rows + (2 * TERMS + term) * count + i.first, weight * value * normal.z, i.live);
+      store(rows + term * stride + i.first, weight * value * normal.x, i.live);
+      store(rows + (TERMS + term) * stride + i.first, weight * value * normal.y, i.live);
+      store(rows + (2 * TERMS + term) * stride + i.first, weight * value * normal.z, i.live);
     });
-    store(rows + 3 * TERMS * count + i.first, weight * (beside ? distance : offset.height), i.live);
+    store(rows + 3 * TERMS * stride + i.first, weight * (beside ? distance : offset.height), i.live);
   });
 }
 
 // The products of every two rows, in blocks of four by four.
-GROUP_KERNEL multiply_rows(int blocks, const float* rows, int length, float* products) {
+GROUP_KERNEL multiply_rows(int blocks, int side, const float* rows, Count count, float* products) {
   for_each_group(blocks, [=](int block) {
-    int top = block / (EQUATION_SIDE / 4) * 4, left = block % (EQUATION_SIDE / 4) * 4;
+    int top = block / (side / 4) * 4, left = block % (side / 4) * 4, length = count, stride = row_stride(count);
     if (left < top) return;
     Floats sums[16] = {};
     for (int j = 0; j < length; j += LANES) {
       Mask live = first_lanes(length - j);
 #pragma unroll
       for (int n = 0; n < 16; ++n)
-        sums[n] += load(rows + (top + n / 4) * length + j, live) * load(rows + (left + n % 4) * length + j, live);
+        sums[n] += load(rows + (top + n / 4) * stride + j, live) * load(rows + (left + n % 4) * stride + j, live);
     }
 #pragma unroll
     for (int n = 0; n < 16; ++n) {
       float sum = sum_lanes(sums[n]);
       int row = top + n / 4, column = left + n % 4;
-      if (first_lane()) products[row * EQUATION_SIDE + column] = products[column * EQUATION_SIDE + row] = sum;
+      if (first_lane()) products[row * side + column] = products[column * side + row] = sum;
     }
   });
 }
 
-// Solves the normal equations in place by Gauss-Jordan elimination. The ridge pulls the coefficients to zero, which
-// holds still what the surface leaves free.
+// The ridge pulls the coefficients to zero, which holds still what the surface leaves free.
 GROUP_KERNEL step_deformation(int count, float* products, float ridge, float* coefficients) {
   for_each_group(count, [=](int) {
     constexpr int SIDE = EQUATION_SIDE, LAST = SIDE - 1;
     float pull = 1e-9f;
     for (int axis = 0; axis < 3; ++axis) pull += ridge * products[axis * TERMS * (SIDE + 1)];
     sync_lanes();
-    for (int row = 0; row < LAST && first_lane(); ++row)
-      {
+    for (int row = 0; row < LAST && first_lane(); ++row) {
       float own = row % TERMS < 4 ? pull / 10 : pull;  // the first four terms hold the rigid motion
       products[row * SIDE + row] += own, products[row * SIDE + LAST] += own * coefficients[row];
     }
-    for (int pivot = 0; pivot < LAST; ++pivot) {
-      sync_lanes();
-      float reciprocal = 1.f / greater(products[pivot * SIDE + pivot], pull / 10);
-      for (int row = 0; row < LAST; ++row) {
-        float factor = row == pivot ? 0.f : products[row * SIDE + pivot] * reciprocal;
-        for (int first = pivot / LANES * LANES; first < SIDE; first += LANES) {
-          Mask later = lane() + first > pivot;
-          float* own = products + row * SIDE + first;
-          store(own, load(own, later) - factor * load(products + pivot * SIDE + first, later), later);
-        }
-      }
-    }
-    sync_lanes();
+    eliminate(products, SIDE, LAST, pull / 10);
     for (int row = 0; row < LAST && first_lane(); ++row)
       coefficients[row] -= products[row * SIDE + LAST] / greater(products[row * SIDE + row], pull / 10);
   });

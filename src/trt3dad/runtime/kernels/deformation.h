@@ -6,7 +6,7 @@
 constexpr int TERMS = 21;  // every monomial up to the third degree, and the fourth power of the longest axis
 
 struct Placement {
-  float pose[12];
+  const Point* pose;          // or null
   const float* coefficients;  // TERMS for each axis, in mm
   float per_mm;               // scales the part to about ±1
   const Point* nodes;
@@ -15,10 +15,7 @@ struct Placement {
   float reach_mm;
 };
 
-INLINE Vecs posed(const Placement& placement, Vecs v) {
-  const float* rows = placement.pose;
-  return {dot(xyz(rows), v) + rows[3], dot(xyz(rows + 4), v) + rows[7], dot(xyz(rows + 8), v) + rows[11]};
-}
+INLINE Vecs posed(const Placement& placement, Vecs v) { return placement.pose ? transformed(placement.pose, v) : v; }
 
 // Calls visit(term, value). Far from the part the polynomial levels off.
 template <class Visit>

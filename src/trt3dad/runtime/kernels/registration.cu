@@ -1,5 +1,5 @@
 // Iterative closest points for many poses at once. An exact step is match_surfels, sum_alignment, then step_poses.
-// A coarse step is refine_coarsely alone.
+// refine_coarsely takes all the steps of a coarse round, and select_poses ends a round of either kind.
 #include "deformation.h"
 #include "template.h"
 
@@ -8,6 +8,8 @@ constexpr int SUMS = 28;     // the upper triangle of the normal equations with 
 constexpr int PRODUCTS = SUMS - 1;
 
 constexpr int MATCH_BATCH = 32;
+constexpr int EDGE_EVERY = 4;  // one sampled point in so many is on an edge: enough to hold a plate in its plane
+constexpr int FACE_DOWN = 4;   // the cost of a pose that shows the template from behind, in which a flat scan fits too
 
 INLINE Ints matched(const Surfels& surfels, Mask live, Mask on_edge, Vecs point, Candidates& found) {
   Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
@@ -26,18 +28,38 @@ INLINE Ints matched(const Surfels& surfels, Mask live, Mask on_edge, Vecs point,
   return live ? match : ints(0);
 }
 
+// Two samples in random order as one, any number of whose first points has its share of edges. Their `w` is -1.
+ITEM_KERNEL mix_sample(int room, const Point* faces, Count face_count, const Point* edges, Count edge_count,
+                       Point* sample, int* sample_count) {
+  for_each_item(room, [=](int i) {
+    int mixed = lesser<int>(edge_count, face_count / (EDGE_EVERY - 1)), count = face_count + mixed;
+    if (i == 0) *sample_count = count;
+    if (i >= count) return;
+    bool on_edge = i < mixed * EDGE_EVERY && i % EDGE_EVERY == 0;
+    sample[i] = on_edge ? with_w(xyz(edges[i / EDGE_EVERY]), -1.f) : faces[i - lesser(i / EDGE_EVERY + 1, mixed)];
+  });
+}
+
 // One match for each pose and point, in that order. Null `poses` leaves the points where they are.
 // A point whose `w` is negative lies on an occluding edge, and matches the template's edges.
-GROUP_KERNEL match_surfels(int batches, const Point* points, Count point_count, const Point* poses, Surfels surfels,
-                           int* matches) {
+// `anchors` holds where each was when it was last matched, as three columns. Within `slack_mm` of that it keeps its match.
+GROUP_KERNEL match_surfels(int batches, const Point* points, Count point_count, const Point* poses, Count pose_count,
+                           Surfels surfels, float slack_mm, float* anchors, int* matches) {
   for_each_group<Candidates>(batches, [=](int batch, Candidates& found) {
     int per_pose = (point_count.most + MATCH_BATCH - 1) / MATCH_BATCH, pose = batch / per_pose;
-    for (int i = batch % per_pose * MATCH_BATCH, end = lesser<int>(i + MATCH_BATCH, point_count); i < end; i += LANES) {
+    int column = pose_count.most * point_count.most, first = batch % per_pose * MATCH_BATCH;
+    if (pose >= pose_count) return;
+    for (int i = first, end = lesser<int>(first + MATCH_BATCH, point_count); i < end; i += LANES) {
       Lanes own = lanes_from(i, end);
       Points given = load(points, own);
       Vecs point = poses ? transformed(poses + 3 * pose, xyz(given)) : xyz(given);
-      Ints match = matched(surfels, own.live, given.w < 0.f, point, found);
-      store(matches + (int64_t)pose * point_count.most + i, match, own.live);
+      int row = pose * point_count.most + i;
+      Mask stale = own.live;
+      if (slack_mm > 0.f) stale &= norm2(point - load_columns(anchors, column, row, stale)) > squared(slack_mm);
+      if (!count_lanes(stale)) continue;
+      store(matches + row, matched(surfels, stale, given.w < 0.f, point, found), stale);
+      store(anchors + row, point.x, stale), store(anchors + column + row, point.y, stale);
+      store(anchors + 2 * column + row, point.z, stale);
     }
   });
 }
@@ -45,6 +67,8 @@ GROUP_KERNEL match_surfels(int batches, const Point* points, Count point_count, 
 struct Fitting {
   const Point* points;
   Count point_count;
+  const Point* eye;  // in the points' frame, if they are of one side
+  float front[3];    // the template's mean normal
   float size_mm;
   float damping;
 };
@@ -114,29 +138,24 @@ INLINE float move_pose(const Fitting& fitting, const float* sums, Point* rows) {
     for (int b = a + 1; b < UNKNOWNS; ++b) rest -= m[a][b] * step[b];
     step[a] = clamped(rest * m[a][a], -size_mm, size_mm);
   }
-  // Cayley's formula turns by an exact rotation, however large the step.
-  Vec half_turn = xyz(step) * (.5f / size_mm);
-  auto moved = [&](Vec v) {
-    return v + cross(half_turn, v + cross(half_turn, v)) * (2.f / (1.f + norm2(half_turn)));
-  };
-  Point r0 = rows[0], r1 = rows[1], r2 = rows[2];
-  Vec x = moved({r0.x, r1.x, r2.x}), y = moved({r0.y, r1.y, r2.y}), z = moved({r0.z, r1.z, r2.z});
-  Vec shift = moved({r0.w, r1.w, r2.w}) + xyz(step + 3);
-  rows[0] = {x.x, y.x, z.x, shift.x}, rows[1] = {x.y, y.y, z.y, shift.y}, rows[2] = {x.z, y.z, z.z, shift.z};
-  return sums[PRODUCTS] / (int)fitting.point_count;
+  move_rigidly(rows, xyz(step) * (1.f / size_mm), xyz(step + 3));
+  Vec sight = fitting.eye ? transformed(rows, xyz(*fitting.eye)) : Vec{};
+  bool behind = dot(xyz(fitting.front), sight) < -.25f * root(norm2(sight));
+  return behind ? FACE_DOWN : lesser(sums[PRODUCTS] / (int)fitting.point_count, 1.f);
 }
 
-GROUP_KERNEL sum_alignment(int count, int chunk_size, Fitting fitting, const Point* poses, const int* matches,
-                           Surfels surfels, float tolerance_mm, float* sums) {
+GROUP_KERNEL sum_alignment(int count, int chunk_size, Fitting fitting, const Point* poses, Count pose_count,
+                           const int* matches, Surfels surfels, float tolerance_mm, float* sums) {
   for_each_group(count, [=](int item) {
     int room = fitting.point_count.most, chunks = (room + chunk_size - 1) / chunk_size;
     int pose = item / chunks, first = item % chunks * chunk_size;
+    if (pose >= pose_count) return;
     sum_equations(fitting, first, lesser<int>(first + chunk_size, fitting.point_count), poses + 3 * pose,
                   matches + pose * room, surfels, tolerance_mm, sums + item * SUMS);
   });
 }
 
-GROUP_KERNEL step_poses(int count, const float* sums, int chunks, Fitting fitting, Point* poses, float* costs) {
+GROUP_KERNEL step_poses(Count count, const float* sums, int chunks, Fitting fitting, Point* poses, float* costs) {
   for_each_group<Sums>(count, [=](int pose, Sums& totals) {
     for (int first = 0; first < SUMS; first += LANES) {
       Mask live = first_lanes(SUMS - first);
@@ -149,21 +168,69 @@ GROUP_KERNEL step_poses(int count, const float* sums, int chunks, Fitting fittin
   });
 }
 
-GROUP_KERNEL refine_coarsely(Count count, Fitting fitting, Surfels surfels, float tolerance_mm, Point* poses,
-                             float* costs) {
+// The tolerance narrows by a factor at each step, down to the least.
+GROUP_KERNEL refine_coarsely(Count count, Fitting fitting, Surfels surfels, int steps, float first_mm, float narrowing,
+                             float least_mm, Point* poses, float* costs) {
   for_each_group<Sums>(count, [=](int pose, Sums& totals) {
-    sum_equations(fitting, 0, fitting.point_count, poses + 3 * pose, nullptr, surfels, tolerance_mm, totals.values);
-    sync_lanes();
-    if (first_lane()) costs[pose] = move_pose(fitting, totals.values, poses + 3 * pose);
+    float tolerance_mm = first_mm;
+    for (int step = 0; step < steps; ++step, tolerance_mm *= narrowing) {
+      sum_equations(fitting, 0, fitting.point_count, poses + 3 * pose, nullptr, surfels,
+                    greater(tolerance_mm, least_mm), totals.values);
+      sync_lanes();
+      if (first_lane()) costs[pose] = move_pose(fitting, totals.values, poses + 3 * pose);
+      sync_lanes();
+    }
+  });
+}
+
+struct Selection {
+  int most;
+  float apart_mm;  // no two poses put the part nearer each other than this
+  float lever_mm;  // how far a turn of one radian moves its points
+  float times;     // a pose is hopeless if it costs so many times what the best one does,
+  float plus;      // and this much more
+};
+
+// Keeps the cheapest poses, in order, and uses up the costs. A pose whose cost is infinite is never kept.
+GROUP_KERNEL select_poses(int once, const Point* poses, float* costs, Count pose_count, Selection selection, Point* kept,
+                          float* kept_costs, int* kept_count) {
+  for_each_group(once, [=](int) {
+    int count = pose_count, chosen = 0;
+    for (float hopeless = INFINITY; chosen < selection.most; ++chosen) {
+      Choice own{floats(INFINITY), ints(0)};
+      for (int first = 0; first < count; first += LANES) {
+        Mask live = first_lanes(count - first);
+        Floats cost = load(costs + first, live);
+        Mask better = live & (cost < own.cost);
+        own = {better ? cost : own.cost, better ? lane() + first : own.row};
+      }
+      float least = min_lanes(own.cost);
+      if (!(least < hopeless)) break;
+      if (!chosen) hopeless = selection.times * least + selection.plus;
+      int row = min_lanes(own.cost == least ? own.row : ints(count));
+      const Point* best = poses + 3 * row;
+      if (first_lane()) kept_costs[chosen] = least;
+      for (int axis = 0; axis < 3 && first_lane(); ++axis) kept[3 * chosen + axis] = best[axis];
+      for (int first = 0; first < count; first += LANES) {
+        Lanes i = lanes_from(first, count);
+        Floats gap2 = floats(0.f);
+        for (int axis = 0; axis < 3; ++axis) {
+          Points other = gather(poses, 3 * i.index + axis);
+          gap2 += norm2(xyz(other) - xyz(best[axis])) * squared(selection.lever_mm) + squared(other.w - best[axis].w);
+        }
+        store(costs + first, floats(INFINITY), i.live & !(gap2 > squared(selection.apart_mm)));
+      }
+    }
+    if (first_lane()) *kept_count = chosen;
   });
 }
 
 // Places the points and matches them. Distances are from the matched surfel's disc, and positive outside the part.
 // `sideways` is in disc radii.
-GROUP_KERNEL measure_residuals(int batches, const Point* points, int count, Placement placement, Surfels surfels,
+GROUP_KERNEL measure_residuals(int batches, const Point* points, Count count, Placement placement, Surfels surfels,
                                Point* placed, int* matches, float* distances, float* sideways) {
   for_each_group<Candidates>(batches, [=](int batch, Candidates& found) {
-    for (int first = batch * MATCH_BATCH, end = lesser(first + MATCH_BATCH, count); first < end; first += LANES) {
+    for (int first = batch * MATCH_BATCH, end = lesser<int>(first + MATCH_BATCH, count); first < end; first += LANES) {
       Lanes i = lanes_from(first, end);
       Points given = load(points, i);
       Vecs point = placed_point(placement, xyz(given));

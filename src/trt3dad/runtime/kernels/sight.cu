@@ -18,7 +18,7 @@ struct DepthMaps {
 
 // How far a point stands out into the air, if at least half of the good views saw through it; otherwise 0.
 // One that stands high above the template where none saw air is on surface that they could not see, and loses its cell.
-ITEM_KERNEL measure_clearances(int count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
+ITEM_KERNEL measure_clearances(Count count, const Point* placed, const float* distances, const int* bins, DepthMaps maps,
                                float* clearances, int* cells) {
   for_each_lane(count, [=](Lanes i) {
     Floats distance = distances ? load(distances, i) : floats(INFINITY), sum_mm = floats(0.f);

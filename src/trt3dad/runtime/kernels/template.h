@@ -12,6 +12,15 @@ struct Surfels {
   float field_radius_mm;  // the same for the field's surfels
 };
 
+// Points that were placed and matched, as measure_residuals and measure_clearances leave them.
+struct Comparison {
+  const Point* placed;
+  const int* matches;
+  const float* distances;
+  const float* sideways;
+  const float* clearances;
+};
+
 struct DiscOffset {
   Floats height, reach;  // above the disc's plane, and along it
   Vecs shortest;         // from the disc to the point
@@ -69,7 +78,7 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
 
 struct Choice {
   Floats cost;
-  Ints surfel;
+  Ints row;
 };
 
 // Folds so many owners' vectors of choices into one, in which the lanes take turns to speak for each owner.
@@ -81,10 +90,10 @@ INLINE Choice best_among(const Candidates& found, int first) {
     constexpr int HALF = OWNERS / 2;
     Choice a = best_among<HALF>(found, first), b = best_among<HALF>(found, first + HALF);
     Mask second = (lane() & HALF) != 0;
-    Choice own{second ? b.cost : a.cost, second ? b.surfel : a.surfel};
-    Choice other{from_partner<HALF>(second ? a.cost : b.cost), from_partner<HALF>(second ? a.surfel : b.surfel)};
-    Mask better = (other.cost < own.cost) | ((other.cost == own.cost) & (other.surfel < own.surfel));
-    return {better ? other.cost : own.cost, better ? other.surfel : own.surfel};
+    Choice own{second ? b.cost : a.cost, second ? b.row : a.row};
+    Choice other{from_partner<HALF>(second ? a.cost : b.cost), from_partner<HALF>(second ? a.row : b.row)};
+    Mask better = (other.cost < own.cost) | ((other.cost == own.cost) & (other.row < own.row));
+    return {better ? other.cost : own.cost, better ? other.row : own.row};
   }
 }
 
@@ -116,5 +125,5 @@ INLINE Ints best_surfels(const Surfels& surfels, Mask wanted, Mask on_edge, Vecs
     }
   compare_stretches(surfels, stretches, found);
 
-  return best_among<LANES>(found, 0).surfel;
+  return best_among<LANES>(found, 0).row;
 }

@@ -59,6 +59,16 @@ INLINE Vec3<T> transformed(const Point* pose, Vec3<T> v) {
   return {dot(xyz(pose[0]), v) + pose[0].w, dot(xyz(pose[1]), v) + pose[1].w, dot(xyz(pose[2]), v) + pose[2].w};
 }
 
+// Turns a pose about the origin, and then shifts it. Cayley's formula gives an exact rotation, however large the turn.
+INLINE void move_rigidly(Point* pose, Vec turn, Vec shift) {
+  Vec half = turn * .5f;
+  auto turned = [&](Vec v) { return v + cross(half, v + cross(half, v)) * (2.f / (1.f + norm2(half))); };
+  Point r0 = pose[0], r1 = pose[1], r2 = pose[2];
+  Vec x = turned({r0.x, r1.x, r2.x}), y = turned({r0.y, r1.y, r2.y}), z = turned({r0.z, r1.z, r2.z});
+  shift = shift + turned({r0.w, r1.w, r2.w});
+  pose[0] = {x.x, y.x, z.x, shift.x}, pose[1] = {x.y, y.y, z.y, shift.y}, pose[2] = {x.z, y.z, z.z, shift.z};
+}
+
 // A symmetric 3x3 matrix.
 template <class T>
 struct Symmetric {

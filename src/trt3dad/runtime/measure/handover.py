@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -148,7 +147,7 @@ class Handover:
             [(pin.x_mm, pin.y_mm, z_mm) for pin in self._pins.values() for z_mm in (pin.foot_mm, pin.top_mm)]
         )
         ends = device.upload(with_w(apply(np.linalg.inv(T), ends_mm), 0))
-        placed_mm = device.download(replace(placement, T_template_part=np.eye(4)).place(ends))
+        placed_mm = device.download(placement.unposed.place(ends))
         shifts_mm = apply(T, placed_mm[:, :3])[:, 2] - ends_mm[:, 2]
         stretches_mm = shifts_mm[1::2] - shifts_mm[::2]
         return np.asarray(stretches_mm + self._stands_on @ stretches_mm)

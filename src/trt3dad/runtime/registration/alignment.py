@@ -1,40 +1,43 @@
 """Chooses among the templates, viewpoints and poses that might suit a part, and says how well the best one does."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import Buffer, Device, Rows, kernel_constant
 from trt3dad.runtime.geometry.cloud import sample_about
-from trt3dad.runtime.geometry.frames import apply, transform
-from trt3dad.runtime.geometry.grid import with_w
-from trt3dad.runtime.geometry.visibility import SQUARELY, facing
+from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.deformation import Placement
-from trt3dad.runtime.registration.form import Form
-from trt3dad.runtime.registration.icp import distinct, refine
-from trt3dad.runtime.registration.search import edges_mm, face_up, search, starting_poses, with_edges
-from trt3dad.runtime.registration.symmetries import Probes, least_contradicted
+from trt3dad.runtime.registration.form import Form, summarise
+from trt3dad.runtime.registration.icp import Selected, distinct, poses_of, rows_of, same_turn
+from trt3dad.runtime.registration.search import search, starting_poses, with_edges
+from trt3dad.runtime.registration.symmetries import challenge, lay_probes
 from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
 from trt3dad.runtime.registration.tuning import (
+    COARSE,
     CONVINCING,
     FINE,
     FORM_POINTS,
-    ON_SURFACE,
+    MEDIUM,
     PROMISING,
     RIVALS,
     SECOND_OPINIONS,
-    SIGMAS,
     TWINS_APART,
     UNCONTRADICTED,
     UNEXPLAINED,
+    Round,
 )
 from trt3dad.runtime.result import Pose
 from trt3dad.runtime.sensor import Viewpoint
 
+_SEARCH, _SETTLE = (COARSE, MEDIUM, FINE), (FINE._replace(points=2 * FINE.points, steps=3, first=FINE.first / 2),)
 _WEAK_MOTION_POINTS = 200_000
+_NO_POSES = np.empty((0, 4, 4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,24 @@ class Target:
 
     index: SurfaceIndex
     initial: InitialPoses
+    usual_coefficients: Array = field(default_factory=lambda: np.zeros((3, kernel_constant("TERMS"))))
+    """The deformation beyond which a part's form is measured."""
+
+    @cached_property
+    def turns(self) -> Array:
+        """The identity, and then the symmetries."""
+        return np.concatenate([np.eye(4)[None], self.initial.symmetries])
+
+
+class Doubt(NamedTuple):
+    """How much a scan contradicts the template, and the motions that may lessen that."""
+
+    contradiction: float = 0.0
+    motions: Array = _NO_POSES
+
+    @classmethod
+    def of(cls, contradiction: Array, motions: Array, proposed: Array) -> "Doubt":
+        return cls(float(contradiction[0]), poses_of(motions[: proposed[0]]) if proposed[0] else _NO_POSES)
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,8 @@ class Alignment:
     coefficients: Array
     """Of the placement's polynomial."""
     form: Form
+    T_template_part: Array
+    """The rigid motion that comes nearest to the placement."""
     fit: float
     """Of the points that the template can speak of, the share that lies on it."""
     observed: float
@@ -60,105 +83,83 @@ class Alignment:
     rms_mm: float
     noise_mm: float
     """Like the rms, but from the median, so that edges and dents do not count."""
-    rivals: Array | None = None
+    doubt: Doubt
+    rivals: Array
     """The other poses that the search ended with, likeliest first."""
 
     @classmethod
     def at(
-        cls, target: Target, part: Part, viewpoint: Viewpoint | None, pose: Array, symmetries: Array | None = None
+        cls,
+        target: Target,
+        part: Part,
+        viewpoint: Viewpoint | None,
+        poses: Array,
+        symmetric: bool = False,
+        rounds: tuple[Round, ...] = (),
     ) -> "Alignment":
-        """From a pose that is nearly right, or that is so but for one of the symmetries."""
-        index, surface, device = target.index, target.index.surface, part.device
-        edges = edges_mm(surface, part, viewpoint)
-        faces_mm = part.sample_mm if viewpoint is None else part.telling_sample_mm(viewpoint)
-        mixed_mm = np.vstack([faces_mm[: FORM_POINTS // 4], part.sample_mm[FORM_POINTS // 4 : FORM_POINTS]])
-        sample_mm = with_edges(mixed_mm, edges)[:FORM_POINTS]
-        sample = device.upload(sample_mm)
-
-        def placed(pose: Array) -> Placement:
-            """A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it."""
-            return Placement.fitted(index, pose, sample) if surface.flex_mm else Placement.rigid(index, pose)
-
-        def refined(pose: Array) -> Placement:
-            return placed(refine(index, sample_mm[: 2 * FINE.points], pose[None], FINE.tolerances[1:])[0][0])
-
-        if symmetries is not None and len(symmetries):
-            probes = (
-                Probes.of_view(part.view(viewpoint), faces_mm)
-                if viewpoint and len(edges)
-                else Probes.of_faces(part.sample)
-            )
-            motions = face_up(surface, symmetries @ pose, part, viewpoint) @ np.linalg.inv(pose)
-            clear_mm, placement = (
-                max(FINE.tolerances[-1] / 2 * surface.size_mm, SIGMAS * surface.noise_mm),
-                placed(pose),
-            )
-            for _ in range(2):  # on a round part, the first round may only bring it near
-                before, placement = placement, least_contradicted(placement, probes, motions, clear_mm, refined)
-                if placement is before:
-                    break
-            pose = placement.T_template_part
-        placement = Placement.fitted(index, pose, sample)
+        """From a pose that is nearly right, or the best of several after some rounds. It may be off by a symmetry."""
+        index, fitted = target.index, partial(cls._fitted, target, part, viewpoint)
+        alignment = fitted(poses, symmetric, rounds)
+        rivals, hopeful = alignment.rivals, alignment.fit > CONVINCING or bool(index.surface.flex_mm)
+        for _ in range(2 * hopeful):  # on a round part, the first round may only bring it near
+            before, alignment = alignment, _least_contradicted(alignment, lambda pose: fitted(pose, True, _SETTLE))
+            if alignment is before:
+                break
         if len(index.weak_motions) and viewpoint is None:
             # What holds a weak motion, such as the end of a thread, can be too small to be in the working cloud.
-            probes = Probes.of_faces(sample_about(device, part.cloud.grid.points, _WEAK_MOTION_POINTS))
-            placement = least_contradicted(
-                placement,
-                probes,
-                index.weak_motions,
-                2 * SIGMAS * surface.noise_mm,
-                lambda pose: Placement.fitted(index, pose, sample),
-                slide=True,
-            )
-        return cls._measured(target, part, viewpoint, placement, sample_mm, warp=True)
+            probes = lay_probes(part.device, sample_about(part.device, part.cloud.grid.points, _WEAK_MOTION_POINTS))
+            motions = part.device.upload(rows_of(index.weak_motions))
+
+            def slid(each: Alignment) -> Alignment:
+                found = challenge(replace(each.placement, shifts=None), probes, motions, slide=True)
+                return replace(each, doubt=Doubt.of(*part.device.download_all(*found)))
+
+            alignment = _least_contradicted(slid(alignment), lambda pose: slid(fitted(pose, False, ())))
+        return alignment if alignment.rivals is rivals else replace(alignment, rivals=rivals)
 
     @classmethod
-    def _measured(
-        cls, target: Target, part: Part, viewpoint: Viewpoint | None, placement: Placement, sample_mm: Array, warp: bool
+    def _fitted(
+        cls,
+        target: Target,
+        part: Part,
+        viewpoint: Viewpoint | None,
+        poses: Array,
+        symmetric: bool,
+        rounds: tuple[Round, ...],
     ) -> "Alignment":
-        index, surface, posed_mm = target.index, target.index.surface, apply(placement.T_template_part, sample_mm)
-        found = placement.compared(with_w(posed_mm, sample_mm[:, 3]), warp)
-        placement = replace(placement, shifts=found.shifts)
-        formed_mm, matches, distances_mm, sideways, clearances_mm, coefficients = part.device.download_all(
-            found.formed, *found.residuals[1:], found.clearances_mm, placement.coefficients
+        device, index, inputs = part.device, target.index, _inputs(target.index, part, viewpoint)
+        symmetric = symmetric and len(target.turns) > 1 and not part.settings.shape.fixtured
+        probed_mm = part.telling_sample_mm(viewpoint) if viewpoint and inputs["edges"] else part.sample_mm
+        found = device.replay(
+            _register, poses=rows_of(poses.reshape(-1, 4, 4)), rounds=rounds, **inputs,
+            usual=target.usual_coefficients.astype(np.float32), probed=Rows(probed_mm) if symmetric else None,
+            turns=rows_of(target.turns) if symmetric else None,
+        )  # fmt: skip
+        rows, (kept,), coefficients, summary, *doubt = device.download_all(
+            found.poses, found.kept, found.coefficients, found.summary, *found.challenge
         )
-        normals = np.take(index.sorted_normals, matches, axis=0)[:, :3]
-        distances_mm, on_face = np.abs(distances_mm), sample_mm[:, 3] >= 0
-        if viewpoint:
-            cosines = facing(posed_mm, normals, apply(placement.T_template_part, viewpoint.place_mm(part.size_mm)))
-        if surface.closed and viewpoint:  # one side cannot show faces that are turned well away
-            distances_mm[cosines < -SQUARELY] = np.inf
-        observed = on_face & ((sideways < 1) | (clearances_mm > 0) | surface.closed)
-        near = distances_mm < max(ON_SURFACE * surface.size_mm, SIGMAS * surface.noise_mm)
-        near_mm, telling = np.sort(distances_mm[observed & near]), near & (sideways < 1)
-        if viewpoint and not surface.closed:  # the few points on a steep wall would decide the bow
-            telling &= ~on_face | (cosines > SQUARELY)
-        rows = np.flatnonzero(telling)
-        lifts_mm = np.einsum("ij,ij->i", formed_mm[:, :3] - posed_mm, normals)
+        best, rigid = poses_of(rows[:kept]), poses_of(summary[:12].reshape(3, 4))
+        placement = Placement(index, found.poses[:1], found.coefficients, found.shifts, best[0])
+        form = Form(placement, found.sample, found.eye, target.usual_coefficients, summary)
+        fit, observed, rms_mm, noise_mm = summary[kernel_constant("FIT") :].tolist()
+        # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
+        rivals = best[1:] if index.surface.flex_mm or not index.surface.closed else _NO_POSES
         return cls(
-            target,
-            viewpoint,
-            placement,
-            coefficients,
-            Form(index, np.take(posed_mm, rows, axis=0), np.take(normals, rows, axis=0), lifts_mm[rows], on_face[rows]),
-            fit=len(near_mm) / max(int(observed.sum()), 1),
-            observed=float(observed.sum() / on_face.sum()),
-            rms_mm=float(np.sqrt(np.square(near_mm).sum() / max(len(near_mm), 1))),
-            noise_mm=1.48 * float(near_mm[len(near_mm) // 2]) if len(near_mm) else 0.0,
-        )
+            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, noise_mm,
+            Doubt.of(*doubt) if doubt else Doubt(), rivals,
+        )  # fmt: skip
 
     def second_opinions(self, part: Part) -> Iterator["Alignment"]:
         """Other poses that fit as well. Small features may be all that tells a part's turns apart, and lie on too few
         points for the search to be sure. A few symmetries are tried as they are, and many from rival poses.
         """
-        surface, symmetries = self.target.index.surface, self.target.initial.symmetries
-        if self.rivals is None or not len(symmetries) or part.settings.shape.fixtured:
+        if len(self.target.turns) == 1 or part.settings.shape.fixtured:
             return
-        poses = face_up(surface, np.r_[[np.eye(4)], symmetries] @ self.T_template_part, part, self.viewpoint)
-        twins = distinct(poses, np.arange(len(poses)), surface.size_mm, SECOND_OPINIONS + 2, TWINS_APART)[1:]
+        poses = self.target.turns @ self.T_template_part
+        twins = distinct(self.target.index, poses, np.arange(len(poses)), SECOND_OPINIONS + 2, TWINS_APART)[1:]
         few = len(twins) <= SECOND_OPINIONS
         for pose in twins if few else self.rivals[: SECOND_OPINIONS - 1]:
-            other = Alignment.at(self.target, part, self.viewpoint, pose, None if few else symmetries)
+            other = Alignment.at(self.target, part, self.viewpoint, pose, symmetric=not few)
             if other.fit > min(UNCONTRADICTED, self.fit):
                 yield other
 
@@ -171,11 +172,6 @@ class Alignment:
     def overlap(self) -> float:
         return self.fit * self.observed
 
-    @cached_property
-    def T_template_part(self) -> Array:
-        """The rigid motion that comes nearest to the placement."""
-        return np.asarray(self.form.rigid_motion @ self.placement.T_template_part)
-
     def pose(self, part: Part, template: int) -> Pose:
         T_template_scan = self.T_template_part @ transform(shift=-part.cloud.origin_mm)
         return Pose(T_template_scan=T_template_scan.tolist(), template=template, fit=self.fit, rms_mm=self.rms_mm)
@@ -185,45 +181,121 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
     """Where the side that a cloud was seen from is in doubt, other sides are tried until one convinces."""
     best: Alignment | None = None
     for viewpoint in part.viewpoints():
-        found = [search(each.index, part, starting_poses(each.initial, part, viewpoint), viewpoint) for each in targets]
-        target, (poses, _) = min(zip(targets, found, strict=True), key=lambda pair: pair[1][1])
-        symmetries = None if part.settings.shape.fixtured else target.initial.symmetries
-        surface = target.index.surface
-        # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
-        rivals = poses if surface.flex_mm or not surface.closed else poses[:1]
-        alignment = _first_uncontradicted(
-            Alignment.at(target, part, viewpoint, pose, symmetries)
-            for rank, pose in enumerate(rivals)
-            if not rank or _is_promising(target, part, viewpoint, pose)
-        )
+        target = min(targets, key=partial(_least_cost, part, viewpoint)) if len(targets) > 1 else targets[0]
+        surface, starts = target.index.surface, starting_poses(target.initial, part, viewpoint)
+        alignment = Alignment.at(target, part, viewpoint, starts, symmetric=True, rounds=_SEARCH)
+        if CONVINCING < alignment.fit < UNCONTRADICTED:
+            alignment = next(_uncontradicted_rivals(alignment, part), alignment)
         if surface.flex_mm and alignment.fit > CONVINCING and alignment.rms_mm > UNEXPLAINED * surface.noise_mm:
             # A bend makes a twin pose fit too, though less closely.
-            twins = np.empty((0, 4, 4)) if symmetries is None else symmetries[:RIVALS] @ alignment.T_template_part
+            twins = () if part.settings.shape.fixtured else target.turns[1 : RIVALS + 1] @ alignment.T_template_part
             others = (Alignment.at(target, part, viewpoint, pose) for pose in twins)
             least = 0.99 * alignment.overlap
             alignment = min([alignment, *others], key=lambda each: (each.overlap < least, each.rms_mm))
         if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
-            best = replace(alignment, rivals=rivals[1:])
+            best = alignment
         if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):
             break
     assert best is not None
     return best
 
 
-def _is_promising(target: Target, part: Part, viewpoint: Viewpoint | None, pose: Array) -> bool:
-    """A wrong part would otherwise have every rival pose fitted in full."""
-    if target.index.surface.flex_mm:
-        return True
-    rigid = Placement.rigid(target.index, pose)
-    return (
-        Alignment._measured(target, part, viewpoint, rigid, part.sample_mm[: 2 * FINE.points], warp=False).fit
-        > PROMISING
-    )
-
-
-def _first_uncontradicted(alignments: Iterator[Alignment]) -> Alignment:
-    best = next(alignments)
-    while CONVINCING < best.fit < UNCONTRADICTED and (rival := next(alignments, None)):
-        if rival.fit > best.fit and rival.overlap > best.overlap / 2 and rival.fit >= UNCONTRADICTED:
-            return rival
+def _least_contradicted(first: Alignment, refit: Callable[[Array], Alignment]) -> Alignment:
+    best, least = first, 0.95 * first.doubt.contradiction - 2
+    for motion in first.doubt.motions:
+        rival = refit(motion @ first.placement.T_template_part)
+        if rival.doubt.contradiction < least:
+            best, least = rival, rival.doubt.contradiction
+        if least < first.doubt.contradiction / 4:
+            break
     return best
+
+
+def _uncontradicted_rivals(first: Alignment, part: Part) -> Iterator[Alignment]:
+    """A wrong part would have every rival fitted in full, but a rigid one's must promise it, and be no mere twin."""
+    target, surface, viewpoint = first.target, first.target.index.surface, first.viewpoint
+    twins, eye = target.turns @ first.T_template_part, _inputs(target.index, part, viewpoint)["eye"]
+    inputs = {"index": target.index, "points": Rows(part.sample_mm[: 2 * FINE.points]), "eye": eye}
+
+    def rigid_fit(pose: Array) -> float:
+        summary = part.device.replay(_summarise_rigid, pose=rows_of(pose[None]), **inputs)
+        return float(part.device.download(summary)[kernel_constant("FIT")])
+
+    for pose in first.rivals:
+        if not surface.flex_mm and (same_turn(twins, pose, surface.size_mm) or rigid_fit(pose) <= PROMISING):
+            continue
+        rival = Alignment.at(target, part, viewpoint, pose, symmetric=True)
+        if rival.fit >= UNCONTRADICTED and rival.overlap > first.overlap / 2:
+            yield replace(rival, rivals=first.rivals)
+
+
+def _least_cost(part: Part, viewpoint: Viewpoint | None, target: Target) -> float:
+    starts = rows_of(starting_poses(target.initial, part, viewpoint))
+    found = part.device.replay(_search, poses=starts, **_inputs(target.index, part, viewpoint))
+    return float(part.device.download(found.costs)[0])
+
+
+def _inputs(index: SurfaceIndex, part: Part, viewpoint: Viewpoint | None) -> dict[str, Any]:
+    """What a recording takes of a scan."""
+    faces_mm, inputs = part.sample_mm[:FORM_POINTS], dict[str, Any](index=index, eye=None, edges=None, outwards=None)
+    if viewpoint:
+        # Steep walls come and go with the view, and would favour whichever pose lays them on the taught ones.
+        first = FORM_POINTS // 4
+        faces_mm, pixel_mm = np.concatenate([part.telling_sample_mm(viewpoint)[:first], faces_mm[first:]]), 0.0
+        if len(index.surface.edges_mm):
+            view = part.view(viewpoint)
+            (inputs["edges"], inputs["outwards"]), pixel_mm = map(Rows, view.edges), view.projection.pixel_mm
+        inputs["eye"] = np.array([[*viewpoint.place_mm(part.size_mm), pixel_mm]], np.float32)
+    return inputs | {"faces": Rows(faces_mm)}
+
+
+class _Registered(NamedTuple):
+    poses: Buffer
+    kept: Buffer
+    coefficients: Buffer
+    shifts: Buffer | None
+    sample: Buffer
+    eye: Buffer | None
+    summary: Buffer
+    challenge: tuple[Buffer, ...]
+
+
+def _register(
+    device: Device,
+    index: SurfaceIndex,
+    faces: Buffer,
+    edges: Buffer | None,
+    outwards: Buffer | None,
+    eye: Buffer | None,
+    poses: Buffer,
+    rounds: tuple[Round, ...],
+    usual: Buffer,
+    probed: Buffer | None,
+    turns: Buffer | None,
+) -> _Registered:
+    """All that a usual part needs: the search, the deformation, its summary and the test of symmetric poses."""
+    sample = with_edges(device, faces, edges)
+    poses, _, kept = search(index, sample, eye, poses, rounds)
+    placement, doubt = Placement.fitted(index, poses[:1], sample), tuple[Buffer, ...]()
+    summary = summarise(placement, sample, eye, usual)
+    if probed and turns:
+        # A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it.
+        compared = replace(placement, shifts=None) if index.surface.flex_mm else Placement.rigid(index, poses[:1])
+        doubt = challenge(compared, lay_probes(device, probed, edges, outwards, eye), turns)
+    return _Registered(poses, kept, placement.coefficients, placement.shifts, sample, eye, summary, doubt)
+
+
+def _search(
+    device: Device,
+    index: SurfaceIndex,
+    faces: Buffer,
+    edges: Buffer | None,
+    eye: Buffer | None,
+    poses: Buffer,
+    **_: Any,
+) -> Selected:
+    return search(index, with_edges(device, faces, edges), eye, poses, _SEARCH)
+
+
+def _summarise_rigid(device: Device, index: SurfaceIndex, points: Buffer, eye: Buffer | None, pose: Buffer) -> Buffer:
+    return summarise(Placement.rigid(index, pose), points, eye, index.no_deformation)

@@ -5,22 +5,19 @@ A gentle warp follows it, which moves no point by more than a few times the nois
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
 from trt3dad.runtime.geometry.compact import groups_of
-from trt3dad.runtime.registration.template import Surface, SurfaceIndex
+from trt3dad.runtime.registration.template import Matches, SurfaceIndex
 from trt3dad.runtime.registration.tuning import (
     EDGE_ERROR,
-    FINE,
     FLEXIBLE_RIDGE,
-    FORM_POINTS,
     ON_SURFACE,
     RIGID_RIDGE,
     SIGMAS,
@@ -39,43 +36,41 @@ class Residuals(NamedTuple):
     """From the disc's middle along its plane, in disc radii."""
 
 
-class Comparison(NamedTuple):
-    shifts: Buffer | None
-    formed: Buffer
-    """The points without the warp, which slides freely along a flat face."""
-    residuals: Residuals
-    clearances_mm: Buffer
-
-
 @dataclass(frozen=True)
 class Placement:
     index: SurfaceIndex
-    T_template_part: Array
+    pose: Buffer | None
+    """The three rows of [R | t]. None leaves the points where they are."""
     coefficients: Buffer
     """(3, terms): the shift in mm along each axis, for each term of the polynomial."""
     shifts: Buffer | None = None
     """Of the warp's nodes."""
+    T_template_part: Array = field(default_factory=lambda: np.eye(4))
+    """The pose, once the host knows it."""
 
     @classmethod
-    def rigid(cls, index: SurfaceIndex, T_template_part: Array) -> "Placement":
-        return cls(index, T_template_part, index.no_deformation)
+    def rigid(cls, index: SurfaceIndex, pose: Buffer | None = None) -> "Placement":
+        return cls(index, pose, index.no_deformation)
 
     @classmethod
-    def fitted(cls, index: SurfaceIndex, T_template_part: Array, sample: Buffer) -> "Placement":
-        posed = cls.rigid(index, T_template_part).place(sample)
-        return cls(index, T_template_part, _runner(index, len(sample))(_fit_polynomial, index=index, sample=posed))
+    def fitted(cls, index: SurfaceIndex, pose: Buffer, sample: Buffer) -> "Placement":
+        """The tolerances narrow step by step, so that the fits follow the part and let go of its dents."""
+        surface, matches = index.surface, Matches(index, len(sample))
+        last_mm = max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 32)
+        placement = cls(index, pose, index.device.zeros(index.no_deformation.shape))
+        _fit_polynomial(placement, sample, matches, last_mm)
+        return _warped(placement, sample, matches(placement.place(sample), last_mm), last_mm)
 
-    def compared(self, posed_mm: Array, warp: bool) -> Comparison:
-        """For points that are posed already. The warp takes out the slight waves that the polynomial cannot follow."""
-        run = _runner(self.index, len(posed_mm))
-        found: Comparison = run(_compare, index=self.index, sample=posed_mm, coefficients=self.coefficients, warp=warp)
-        return found
+    @property
+    def unposed(self) -> "Placement":
+        """For points that are in the template's frame already."""
+        return Placement(self.index, None, self.coefficients, self.shifts)
 
     @cached_property
     def struct(self) -> object:
         return kernel_struct(
             "Placement",
-            pose=self.T_template_part[:3],
+            pose=self.pose,
             coefficients=self.coefficients,
             per_mm=2 / self.index.surface.size_mm,
             nodes=self.index.nodes,
@@ -85,74 +80,67 @@ class Placement:
         )
 
     def place(self, points: Buffer) -> Buffer:
-        placed = self.index.device.empty((len(points), 4))
-        self.index.device.launch("place_points", len(points), points=points, placement=self.struct, placed=placed)
+        placed = self.index.device.empty((len(points), 4)).using(points.used)
+        self.index.device.launch("place_points", points.count, points=points, placement=self.struct, placed=placed)
         return placed
 
     def residuals(self, points: Buffer) -> Residuals:
-        device, count = self.index.device, len(points)
-        found = Residuals(
-            device.empty((count, 4)), device.empty(count, np.int32), device.empty(count), device.empty(count)
-        )
+        device, room = self.index.device, len(points)
+        placed = device.empty((room, 4)).using(points.used)
+        found = Residuals(placed, device.empty(room, np.int32), device.empty(room), device.empty(room))
         device.launch(
-            "measure_residuals", groups_of(count, kernel_constant("MATCH_BATCH")), points=points, count=count,
+            "measure_residuals", groups_of(room, kernel_constant("MATCH_BATCH")), points=points, count=points.count,
             placement=self.struct, surfels=self.index.struct, placed=found.placed, matches=found.matches,
             distances=found.distances_mm, sideways=found.sideways,
         )  # fmt: skip
         return found
 
+    def compared(self, points: Buffer) -> tuple[Buffer, object]:
+        """The placed points, and the kernels' `Comparison` of them with the template and its free space."""
+        placed, matches, distances, sideways = self.residuals(points)
+        clearances = None if self.index.surface.closed else self.index.free_space.clearances(placed, distances)
+        return placed, kernel_struct(
+            "Comparison", placed=placed, matches=matches, distances=distances, sideways=sideways, clearances=clearances
+        )
 
-def _runner(index: SurfaceIndex, points: int) -> Callable[..., Any]:
-    """The fits take points that are posed already, so that one recording serves every pose."""
-    return index.device.replay if points in (FORM_POINTS, 2 * FINE.points) else index.device.run_once
+
+def new_rows(device: Device, rows: int, points: Buffer) -> Buffer:
+    """With a column for each point."""
+    return device.empty((rows, len(points) + kernel_constant("ROW_PADDING")))
 
 
-def _fit_polynomial(device: Device, index: SurfaceIndex, sample: Buffer) -> Buffer:
-    """The tolerance halves at each step, so that the polynomial follows the part and lets go of its dents."""
-    surface, placement = index.surface, Placement(index, np.eye(4), device.zeros(index.no_deformation.shape))
-    first_mm, last_mm = (
-        max(ON_SURFACE * surface.size_mm, surface.flex_mm),
-        _least_tolerance_mm(surface),
-    )
+def multiplied(device: Device, rows: Buffer, points: Buffer) -> Buffer:
+    """The product of every two rows."""
+    side, products = len(rows), device.empty((len(rows), len(rows)))
+    device.launch("multiply_rows", (side // 4) ** 2, side=side, rows=rows, count=points.count, products=products)
+    return products
+
+
+def _fit_polynomial(placement: Placement, sample: Buffer, matches: Matches, last_mm: float) -> None:
+    index, device, surface = placement.index, placement.index.device, placement.index.surface
+    first_mm = max(ON_SURFACE * surface.size_mm, surface.flex_mm, last_mm)
     steps = max(math.ceil(math.log2(first_mm / last_mm) * (2 if surface.flex_mm else 0.7)), 2) + 1
-    side, count = kernel_constant("EQUATION_SIDE"), len(sample)
-    rows, products = device.empty((side, count)), device.empty((side, side))
-    for tolerance_mm in np.geomspace(max(first_mm, last_mm), last_mm, steps).tolist():
+    rows = new_rows(device, kernel_constant("EQUATION_SIDE"), sample)
+    for tolerance_mm in np.geomspace(first_mm, last_mm, steps).tolist():
         placed, edge_weight = placement.place(sample), min(tolerance_mm / 2 / (EDGE_ERROR * surface.spacing_mm), 1)
         device.launch(
-            "write_equations", count, points=sample, placed=placed, placement=placement.struct,
-            matches=index.match(placed), surfels=index.struct, tolerance_mm=tolerance_mm,
+            "write_equations", sample.count, points=sample, placed=placed, placement=placement.struct,
+            matches=matches(placed, tolerance_mm), surfels=index.struct, tolerance_mm=tolerance_mm,
             edge_weight=edge_weight, closed=surface.closed, rows=rows,
         )  # fmt: skip
-        device.launch("multiply_rows", (side // 4) ** 2, rows=rows, length=count, products=products)
-        ridge = FLEXIBLE_RIDGE if surface.flex_mm else RIGID_RIDGE
+        products, ridge = multiplied(device, rows, sample), FLEXIBLE_RIDGE if surface.flex_mm else RIGID_RIDGE
         device.launch("step_deformation", 1, products=products, ridge=ridge, coefficients=placement.coefficients)
-    return placement.coefficients
 
 
-def _compare(device: Device, index: SurfaceIndex, sample: Buffer, coefficients: Buffer, warp: bool) -> Comparison:
-    placement = Placement(index, np.eye(4), coefficients)
-    formed = placement.place(sample)
-    if warp:
-        placement = _warped(placement, sample, index.match(formed))
-    found = placement.residuals(sample)
-    return Comparison(placement.shifts, formed, found, index.free_space.clearances(found.placed, found.distances_mm))
-
-
-def _warped(unwarped: Placement, sample: Buffer, matches: Buffer) -> Placement:
-    index, device, surface, count = unwarped.index, unwarped.index.device, unwarped.index.surface, len(sample)
-    placement, columns = replace(unwarped, shifts=device.zeros((len(index.nodes), 4))), device.empty((8, count))
-    struct, last_mm = placement.struct, _least_tolerance_mm(surface)
-    for tolerance_mm in np.geomspace(
-        max(4 * last_mm, surface.flex_mm / 10), last_mm, WARP_STEPS * (3 if surface.flex_mm else 1)
-    ).tolist():
+def _warped(unwarped: Placement, sample: Buffer, matches: Buffer, last_mm: float) -> Placement:
+    """The warp takes out the slight waves that the polynomial cannot follow."""
+    index, device, flex_mm = unwarped.index, unwarped.index.device, unwarped.index.surface.flex_mm
+    placement, columns = replace(unwarped, shifts=device.zeros((len(index.nodes), 4))), new_rows(device, 8, sample)
+    steps = WARP_STEPS * (3 if flex_mm else 1)
+    for tolerance_mm in np.geomspace(max(4 * last_mm, flex_mm / 10), last_mm, steps).tolist():
         device.launch(
-            "weigh_heights", count, points=sample, placement=struct, matches=matches, surfels=index.struct,
-            tolerance_mm=tolerance_mm, columns=columns,
+            "weigh_heights", sample.count, points=sample, placement=placement.struct, matches=matches,
+            surfels=index.struct, tolerance_mm=tolerance_mm, columns=columns,
         )  # fmt: skip
-        device.launch("step_warp", len(index.nodes), columns=columns, point_count=count, placement=struct)
+        device.launch("step_warp", len(index.nodes), columns=columns, count=sample.count, placement=placement.struct)
     return placement
-
-
-def _least_tolerance_mm(surface: Surface) -> float:
-    return max(SIGMAS / 2 * surface.noise_mm, surface.spacing_mm / 32)

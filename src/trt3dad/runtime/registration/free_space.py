@@ -72,7 +72,7 @@ class FreeSpace:
         clearances = self._device.empty(len(placed))
         self._device.launch(
             "measure_clearances",
-            len(placed),
+            placed.count,
             placed=placed,
             distances=distances,
             bins=bins,

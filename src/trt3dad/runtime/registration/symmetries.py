@@ -1,111 +1,79 @@
 """Tells nearly equal poses apart, such as a gear's turns that differ only by its keyway."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer
-from trt3dad.runtime.geometry.grid import with_w
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.registration.deformation import Placement
-from trt3dad.runtime.registration.icp import distinct, refine
-from trt3dad.runtime.registration.tuning import FINE, TELLTALES
-from trt3dad.runtime.view import RangeImage
+from trt3dad.runtime.registration.icp import select, step_poses
+from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS
 
-_TRIED = 3
-_NEARLY = 0.15  # a cost
-_EDGE_PIXELS, _EDGE_SPACINGS = 4, 6  # as far as a sensor moves an edge between two views
-_NEAR_EDGE = 0.2  # what a point there counts for
-_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE = range(3)
+_PROPOSALS = 3
 
 
-class Probes(NamedTuple):
-    """Places at which a scan can contradict the template."""
-
-    points: Buffer
-    kinds: Array
-
-    @classmethod
-    def of_faces(cls, points: Buffer) -> "Probes":
-        return cls(points, np.full(len(points), _ON_FACE, np.int8))
-
-    @classmethod
-    def of_view(cls, view: RangeImage, faces_mm: Array) -> "Probes":
-        """A small feature has few points in the working cloud, but all of its edge: so both sides of that count."""
-        edges_mm, outwards = (rows[: len(faces_mm)] for rows in view.edges)
-        edges_mm, steps_mm = with_w(edges_mm, 0), outwards * view.projection.pixel_mm
-        points = view.device.upload(np.vstack([faces_mm, edges_mm - steps_mm, edges_mm + steps_mm]))
-        kinds = np.repeat([_ON_FACE, _INSIDE_EDGE, _OUTSIDE_EDGE], [len(faces_mm), len(edges_mm), len(edges_mm)])
-        return cls(points, kinds)
-
-    def causes_mm(self, placed_mm: Array) -> Array:
-        """The point of a face or an edge that each one stands for. An edge lies midway between its two."""
-        faces = np.count_nonzero(self.kinds == _ON_FACE)
-        edges_mm = with_w(placed_mm[faces:].reshape(2, -1, 4).sum(axis=0) / 2, -1)
-        return np.concatenate([placed_mm[:faces], edges_mm, edges_mm])
+class Challenge(NamedTuple):
+    contradiction: Buffer
+    """The sum of the probes' grades."""
+    motions: Buffer
+    """Those that may lessen it, likeliest first."""
+    proposed: Buffer
+    """Their number."""
 
 
-def least_contradicted(
-    placement: Placement,
-    probes: Probes,
-    motions: Array,
-    clear_mm: float,
-    refit: Callable[[Array], Placement],
-    slide: bool = False,
-) -> Placement:
-    """Tries motions of the template onto itself. Those that `slide` along it are taken as they are, and not refined.
+def lay_probes(
+    device: Device,
+    faces: Buffer,
+    edges: Buffer | None = None,
+    outwards: Buffer | None = None,
+    eye: Buffer | None = None,
+) -> Buffer:
+    """Places at which a scan can contradict the template: on its faces, and to both sides of its edges."""
+    probes = device.empty((len(faces) + 2 * min(len(edges or ()), len(faces)), 4)).using(device.empty(1, np.int32))
+    device.launch(
+        "lay_probes", len(probes), faces=faces, face_count=faces.count, edges=edges, outwards=outwards,
+        edge_count=0 if edges is None else edges.count, eye=eye, probes=probes, probe_count=probes.used,
+    )  # fmt: skip
+    return probes
 
-    In a wrong pose, the points that fit worst are the ones that tell the poses apart, so all are tried on those.
-    Any motion flatters them, so the best few are then fitted anew and tried on all the points.
+
+def challenge(placement: Placement, probes: Buffer, motions: Buffer, slide: bool = False) -> Challenge:
+    """Tries motions of the template onto itself, of which the first is none. Those that `slide` are not refined.
+
+    In a wrong pose, the probes that fit worst are the ones that tell the poses apart, so all are tried on those.
+    Any motion flatters them, so the best few are only proposed: each must be fitted anew and tried on all the probes.
     """
-    index, device = placement.index, placement.index.device
-    excess, placed_mm = _contradictions(placement, probes.points, probes.kinds, clear_mm)
-    if np.count_nonzero(excess) < 3:
-        return placement
-    worst = np.flatnonzero(excess)
-    worst = worst[np.argsort(-excess[worst], kind="stable")[: 4 * TELLTALES]]
-    motions = np.concatenate([np.eye(4)[None], motions])
-    anchors = np.arange(0, len(placed_mm), len(placed_mm) // TELLTALES + 1)
-    if not slide:
-        causes_mm = probes.causes_mm(placed_mm)[np.r_[worst[:: len(worst) // TELLTALES + 1], anchors]]
-        motions, costs = refine(index, causes_mm, motions, FINE.tolerances[:3])
-        motions = motions[costs <= costs[0] + _NEARLY]
-    rows = np.r_[worst, anchors]
-    moved_mm = (motions[:, :3, :3] @ placed_mm[rows, :3].T + motions[:, :3, 3:]).transpose(0, 2, 1).reshape(-1, 3)
-    moved, kinds = device.upload(with_w(moved_mm, 0)), np.tile(probes.kinds[rows], len(motions))
-    found = _contradictions(Placement.rigid(index, np.eye(4)), moved, kinds, clear_mm)[0].reshape(len(motions), -1)
-    left, elsewhere = found[:, : len(worst)].sum(axis=1), found[:, len(worst) :].sum(axis=1)
-    fewer = (left < 0.9 * left[0] - 3) & (elsewhere < 2 * elsewhere[0] + 6)
-    best, least = placement, 0.95 * excess.sum() - 2
-    for motion in distinct(motions[fewer], left[fewer], index.surface.size_mm, _TRIED, apart=0.008):
-        rival = refit(motion @ placement.T_template_part)
-        total = _contradictions(rival, probes.points, probes.kinds, clear_mm)[0].sum()
-        if total < least:
-            best, least = rival, total
-        if least < excess.sum() / 4:
-            break
-    return best
+    index, device, surface = placement.index, placement.index.device, placement.index.surface
+    noise_mm = SIGMAS * surface.noise_mm
+    clear_mm = 2 * noise_mm if slide else max(FINE.last / 2 * surface.size_mm, noise_mm)
+    counts, contradiction = device.empty(kernel_constant("TELLTALE_COUNTS"), np.int32), device.empty(1)
+
+    def counted(buffer: Buffer, name: str) -> Buffer:
+        return buffer.using(counts[kernel_constant(name) :][:1])
+
+    placed, grades = _graded(placement, probes, clear_mm)
+    tried = device.empty((kernel_constant("MOST_TRIED"), 4))
+    causes = counted(device.empty((2 * kernel_constant("TELLTALES"), 4)), "CAUSES")
+    device.launch(
+        "pick_telltales", 1, placed=placed, grades=grades, probe_count=probes.count, motions=len(motions), tried=tried,
+        causes=causes, counts=counts, total=contradiction,
+    )  # fmt: skip
+    motions, left = counted(motions, "TRIED_MOTIONS"), device.empty(len(motions))
+    costs = None if slide else step_poses(index, causes, motions, FINE._replace(steps=3, last=1.5 * FINE.last))
+    moved = counted(device.empty((len(motions) * len(tried), 4)), "MOVED")
+    device.launch("move_telltales", moved.count, tried=tried, counts=counts, motions=motions, moved=moved)
+    _, grades = _graded(Placement.rigid(index), moved, clear_mm)
+    device.launch("weigh_motions", motions.count, grades=grades, counts=counts, costs=costs, left=left)
+    best = select(index, motions, left, _PROPOSALS, APART / 5)
+    return Challenge(contradiction, best.poses, best.kept)
 
 
-def _contradictions(placement: Placement, points: Buffer, kinds: Array, clear_mm: float) -> tuple[Array, Array]:
-    """From 0 to 2 for each probe, or 4 for an edge in mid-air; and where each lies on the template."""
-    index, found = placement.index, placement.residuals(points)
-    in_air = index.free_space.clearances(found.placed, found.distances_mm)
-    distances_mm, sideways, clearances_mm, matches, placed_mm = index.device.download_all(
-        found.distances_mm, found.sideways, in_air, found.matches, found.placed
-    )
-    off = (np.abs(distances_mm) / clear_mm - 1).clip(0, 2)
-    if index.surface.closed:
-        return off, placed_mm
-    # A sensor moves edges by a few pixels, and a pose that shows them from the taught side must gain nothing by that.
-    inland_px = (sideways < 1) * index.inland_px[matches]
-    inland, far = inland_px >= _EDGE_PIXELS, np.abs(distances_mm) > _EDGE_SPACINGS * index.surface.spacing_mm
-    return np.where(
-        kinds == _OUTSIDE_EDGE,
-        (off == 0) * (inland_px * 2 // _EDGE_PIXELS).clip(max=2),  # a shallow notch counts for half
-        np.maximum(
-            off * np.where(inland, 1, _NEAR_EDGE * ((kinds == _ON_FACE) & (sideways < 1))),
-            (clearances_mm > 0) * np.where(kinds == _INSIDE_EDGE, 1 + 3 * far, 2 * far),
-        ),
-    ), placed_mm
+def _graded(placement: Placement, probes: Buffer, clear_mm: float) -> tuple[Buffer, Buffer]:
+    """Where each lies on the template, and how much it contradicts it."""
+    index, grades = placement.index, placement.index.device.empty(len(probes))
+    placed, found = placement.compared(probes)
+    index.device.launch(
+        "grade_probes", probes.count, found=found, surfels=index.struct, clear_mm=clear_mm,
+        closed=index.surface.closed, grades=grades,
+    )  # fmt: skip
+    return placed, grades

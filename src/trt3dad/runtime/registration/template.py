@@ -78,6 +78,7 @@ class SurfaceIndex:
         cells = Cells.for_surface(surface.surfels_mm, len(surface.surfels_mm), _CELL_SURFELS, surface.spacing_mm)
         margin_mm, faces_mm = _FIELD_MARGIN * surface.size_mm, surface.landmarks(3000)[0]
         self.middle_mm, self.extents_mm = faces_mm.mean(axis=0), np.ptp(faces_mm, axis=0)
+        self.front = surface.landmarks(3000)[1].mean(axis=0)
         box = Cells.over(faces_mm.min(axis=0) - margin_mm, faces_mm.max(axis=0) + margin_mm, 0.0, _FIELD_CELLS)
         layers = [(surface.surfels_mm, surface.normals), (with_w(surface.edges_mm, 0), with_w(surface.outwards, 0))]
         points, normals, starts, fields = (list[Array]() for _ in range(4))
@@ -92,11 +93,6 @@ class SurfaceIndex:
         self.sorted_mm, self.sorted_normals = np.vstack(points), np.vstack(normals)
         grid = Grid(device, device.upload(self.sorted_mm), device.upload(np.hstack(starts), np.int32), cells)
         self.points, self.normals = grid.points, device.upload(self.sorted_normals)
-        border = self.sorted_normals[:, 3].astype(np.int32) >> 3 * (
-            kernel_constant("BORDER") - kernel_constant("CURVATURE")
-        )
-        self.inland_px = kernel_constant("BINS") - 1 - border
-        """How far each surfel lies from every edge, up to 7."""
         self.struct = kernel_struct(
             "Surfels",
             grid=grid.struct,
@@ -108,20 +104,24 @@ class SurfaceIndex:
             field_radius_mm=0.6 * (box.cell_mm[0] + surface.spacing_mm * max(len(points[0]) / 3000, 1) ** 0.5),
         )
 
-    def match(self, points: Buffer, poses: Buffer | None = None) -> Buffer:
-        """Each point's surfel, under each pose. A point whose `w` is negative lies on an edge."""
-        tries = 1 if poses is None else len(poses)
-        matches = self.device.empty(tries * len(points), np.int32)
-        self.device.launch(
-            "match_surfels",
-            tries * groups_of(len(points), kernel_constant("MATCH_BATCH")),
-            points=points,
-            point_count=points.count,
-            poses=poses,
-            surfels=self.struct,
-            matches=matches,
-        )
-        return matches
+
+class Matches:
+    """Each point's surfel under each pose, kept from step to step of a fit: late steps move few points off their disc."""
+
+    def __init__(self, index: SurfaceIndex, points: int) -> None:
+        self._index, self._first = index, True
+        self._rows, self._anchors = index.device.empty(points, np.int32), index.device.empty((3, points))
+
+    def __call__(self, points: Buffer, tolerance_mm: float, poses: Buffer | None = None) -> Buffer:
+        """A point whose `w` is negative lies on an edge."""
+        index, batches = self._index, groups_of(len(points), kernel_constant("MATCH_BATCH"))
+        slack_mm, self._first = 0 if self._first else min(tolerance_mm, index.surface.spacing_mm) / 2, False
+        index.device.launch(
+            "match_surfels", len(self._rows) // len(points) * batches, points=points, point_count=points.count,
+            poses=poses, pose_count=1 if poses is None else poses.count, surfels=index.struct, slack_mm=slack_mm,
+            anchors=self._anchors, matches=self._rows,
+        )  # fmt: skip
+        return self._rows
 
 
 def _farthest_points(points_mm: Array, enough_mm: float) -> Array:

@@ -4,28 +4,34 @@ from typing import NamedTuple
 
 
 class Round(NamedTuple):
-    """Some steps of ICP, one for each tolerance. A point much farther off than that loses its weight."""
+    """Steps of ICP, whose tolerance narrows from the first to the last. A point much farther off loses its weight."""
 
     points: int
-    tolerances: tuple[float, ...]
+    steps: int
+    first: float
+    last: float
+    exact: bool
+    """If not, points are matched through a coarse field, which is some ten times faster."""
+    keeps: int
+    """Distinct poses, at most."""
 
 
-COARSE = Round(64, (0.3, 0.2, 0.12, 0.08, 0.05, 0.03))
-"""For every initial pose: wide enough to bridge the gap between two of them."""
-MEDIUM = Round(256, (0.05, 0.03, 0.02, 0.015))
-"""For the best tenth, down to the size of the coarse field's cells."""
-FINE = Round(384, (0.02, 0.01, 0.006, 0.004))
-"""With exact matches, down to what good rigid parts differ by."""
 RIVALS = 8
 """Poses that reach the fine round. A box has four that only small features tell apart, and one more face has eight."""
+COARSE = Round(64, 6, 0.3, 0.03, exact=False, keeps=4 * RIVALS)
+"""For every initial pose: wide enough to bridge the gap between two of them."""
+MEDIUM = Round(256, 4, 0.05, 0.015, exact=False, keeps=RIVALS)
+"""Down to the size of the coarse field's cells."""
+FINE = Round(384, 4, 0.02, 0.004, exact=True, keeps=RIVALS)
+"""Down to what good rigid parts differ by."""
+HOPELESS = 3.0, 0.2
+"""A pose that costs so many times what the best one does, and this much more, is no rival, unless parts bend."""
 SECOND_OPINIONS = 3
 """Other poses, at most, that are tried before a part is rejected for misplaced features: a square has three."""
 APART = 0.04
 """Poses nearer each other than this lead to the same minimum."""
 TWINS_APART = 0.1
 """Poses farther apart are different turns of a symmetric part, and not one turn that has slid."""
-EDGE_EVERY = 4
-"""One sampled point in so many is on an edge: enough to hold a plate in its plane."""
 EDGE_ERROR = 0.5
 """In surfel spacings: how far an edge point lies off, which sets its weight beside a face's."""
 ON_SURFACE = 0.01
@@ -38,8 +44,6 @@ RIGID_RIDGE, FLEXIBLE_RIDGE = 3e-4, 2e-5
 """The pull of each unknown to zero, against a pull of 1 by all points. It keeps a rigid part's small features out."""
 WARP_REACH, WARP_STEPS = 0.35, 6
 """Wide enough to pass over a dent. Nodes lie two fifths of the reach apart."""
-TELLTALES = 96
-"""Of the points that fit worst, on which symmetric poses are tried."""
 WEAK = 0.005
 """A motion is weak if the surface resists it with under this share of the stiffest one's resistance."""
 UNCONTRADICTED = 0.985

@@ -37,7 +37,7 @@ class ShapeCheck:
     """For one resting pose."""
 
     def __init__(self, device: Device, template: Template, limits: Measures, settings: ShapeSettings) -> None:
-        self.target = Target(SurfaceIndex(device, template.surface), template.initial)
+        self.target = Target(SurfaceIndex(device, template.surface), template.initial, template.usual_coefficients)
         self._template, self._settings = template, settings
         self._limits = limits_in_force(template, limits, settings)
         self._noise = Noise(device, template.noise, device.upload(template.patches.rings, np.int32))

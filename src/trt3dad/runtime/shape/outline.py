@@ -79,7 +79,7 @@ class Outline:
         nearness = np.exp(-0.5 * np.square(spokes_mm / (OUTLINE_BLUR * self._pixel_mm)).sum(axis=2))
         nearness /= (counts := nearness.sum(axis=1, keepdims=True))
 
-        laid = Placement.rigid(index, np.eye(4))
+        laid = Placement.rigid(index)
         offsets_mm, lit = np.stack(
             [self._follow(laid, view.projection, device.upload(view.heights_mm)) for view in views], axis=1
         )

@@ -182,9 +182,7 @@ def _expected(placement: Placement, explained: Explained | None) -> tuple[Array,
     if not len(rows):
         return index.sorted_mm, index.points, index.normals
     # They were measured before the deformation, which can follow a part of the move.
-    added_mm[:, :3] = device.download(replace(placement, T_template_part=np.eye(4)).place(device.upload(added_mm)))[
-        :, :3
-    ]
+    added_mm[:, :3] = device.download(placement.unposed.place(device.upload(added_mm)))[:, :3]
     surfels_mm, normals = np.r_[index.sorted_mm, added_mm], np.r_[index.sorted_normals, index.sorted_normals[rows]]
     return surfels_mm, device.upload(surfels_mm), device.upload(normals)
 

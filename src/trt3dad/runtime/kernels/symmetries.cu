@@ -1,0 +1,120 @@
+// Tells nearly equal poses apart by probes: places at which a scan can contradict the template.
+#include "bins.h"
+#include "solving.h"
+#include "template.h"
+
+// A probe's `w`. The two of an edge follow each other.
+enum ProbeKind { FACE_PROBE, INSIDE_EDGE, OUTSIDE_EDGE };
+
+// Motions are refined on so many of the probes that fit worst, and tried on four times that. As many anchors, from all
+// over the scan, go before them.
+constexpr int TELLTALES = 96;
+constexpr int MOST_TRIED = 5 * TELLTALES;
+enum TelltaleCount { TRIED, CAUSES, TRIED_MOTIONS, MOVED, TELLTALE_COUNTS };
+
+// A small feature has few points in the working cloud, but all of its edge: so a pixel to each side of that counts.
+// The eye's `w` is a pixel's width.
+ITEM_KERNEL lay_probes(int room, const Point* faces, Count face_count, const Point* edges, const Point* outwards,
+                       Count edge_count, const Point* eye, Point* probes, int* probe_count) {
+  for_each_item(room, [=](int i) {
+    int count = face_count + 2 * lesser<int>(edge_count, face_count), side = i - face_count;
+    if (i == 0) *probe_count = count;
+    if (side < 0) probes[i] = with_w(xyz(faces[i]), FACE_PROBE);
+    if (side < 0 || i >= count) return;
+    Vec step = xyz(outwards[side / 2]) * (side % 2 ? eye->w : -eye->w);
+    probes[i] = with_w(xyz(edges[side / 2]) + step, INSIDE_EDGE + side % 2);
+  });
+}
+
+// From 0 to 2 for each probe, or 4 for an edge in mid-air. A sensor moves edges by a few pixels, and a pose that shows
+// them from the taught side must gain nothing by that.
+ITEM_KERNEL grade_probes(Count count, Comparison found, Surfels surfels, float clear_mm, int closed, float* grades) {
+  for_each_lane(count, [=](Lanes i) {
+    constexpr int EDGE_PIXELS = 4, EDGE_RADII = 3;  // as far as a sensor moves an edge between two views
+    Floats distance_mm = magnitude(load(found.distances, i)), none = floats(0.f);
+    Floats off = clamped(distance_mm / clear_mm - 1.f, none, floats(2.f));
+    if (closed) return store(grades + i.first, off, i.live);
+    Ints kind = truncated(load(found.placed, i).w);
+    Ints border = bin_of(truncated(gather(surfels.normals, load(found.matches, i)).w), BORDER - CURVATURE);
+    Mask over_disc = load(found.sideways, i) < 1.f, far = distance_mm > EDGE_RADII * surfels.radius_mm;
+    Ints inland_px = over_disc ? BINS - 1 - border : ints(0);
+    Floats filled = off == 0.f ? floats(lesser(inland_px * 2 / EDGE_PIXELS, ints(2))) : none;  // a shallow notch: half
+    Floats misplaced = inland_px >= EDGE_PIXELS ? off : over_disc & (kind == (int)FACE_PROBE) ? .2f * off : none;
+    Floats in_air = kind == (int)INSIDE_EDGE ? (far ? floats(4.f) : floats(1.f)) : (far ? floats(2.f) : none);
+    Floats grade = greater(misplaced, load(found.clearances, i) > 0.f ? in_air : none);
+    store(grades + i.first, kind == (int)OUTSIDE_EDGE ? filled : grade, i.live);
+  });
+}
+
+// A motion must bring the telltales' grades under this to be worth a fit.
+INLINE float clearly_less(float sum) { return .9f * sum - 3.f; }
+
+struct Worst {
+  int rows[4 * TELLTALES + LANES];
+};
+
+// Picks the probes to try motions on, and the points of faces and edges that some of them stand for. It leaves no
+// motions to try if none could do clearly better.
+GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, Count probe_count, int motions,
+                            Point* tried, Point* causes, int* counts, float* total) {
+  for_each_group<Worst>(once, [=](int, Worst& worst) {
+    constexpr int MOST = MOST_TRIED - TELLTALES;
+    int count = probe_count, found = 0;
+    float least = count > MOST ? ranked(grades, count, count - MOST) : 0.f;
+    Floats sums = floats(0.f);
+    for (int ties = 0; ties <= (least > 0.f); ++ties)
+      for (int first = 0; first < count; first += LANES) {
+        Floats grade = load(grades + first, first_lanes(count - first));
+        Mask bad = ties ? grade == least : grade > least;
+        if (!ties) sums += grade;
+        if (found < MOST) pack(worst.rows + found, lane() + first, bad), found += count_lanes(bad);
+      }
+    sync_lanes();
+    found = lesser(found, MOST);
+    int every = found / TELLTALES + 1, chosen = (found + every - 1) / every;
+    auto rows = [&](Lanes i, int stride) {
+      Ints anchor = lesser(i.index, ints(TELLTALES)) * count / TELLTALES;
+      return i.first < TELLTALES ? anchor : gather(worst.rows, (i.index - TELLTALES) * stride);
+    };
+    for (int first = 0; first < TELLTALES + found; first += LANES) {
+      Lanes i = lanes_from(first, TELLTALES + found);
+      store(tried + first, gather(placed, rows(i, 1)), i.live);
+    }
+    for (int first = 0; first < TELLTALES + chosen; first += LANES) {
+      Lanes i = lanes_from(first, TELLTALES + chosen);
+      Ints row = rows(i, every);
+      Points own = gather(placed, row);
+      Mask on_face = own.w == (float)FACE_PROBE;
+      Ints partner = on_face ? row : own.w == (float)INSIDE_EDGE ? row + 1 : row - 1;
+      Vecs middle = (xyz(own) + xyz(gather(placed, partner))) * .5f;
+      store(causes + first, Points{middle.x, middle.y, middle.z, on_face ? floats(0.f) : floats(-1.f)}, i.live);
+    }
+    float sum = sum_lanes(sums);
+    if (!first_lane()) return;
+    *total = sum, counts[TRIED] = TELLTALES + found, counts[CAUSES] = TELLTALES + chosen;
+    counts[TRIED_MOTIONS] = clearly_less(sum) > 0.f ? motions : 0, counts[MOVED] = counts[TRIED_MOTIONS] * counts[TRIED];
+  });
+}
+
+ITEM_KERNEL move_telltales(Count count, const Point* tried, const int* counts, const Point* motions, Point* moved) {
+  for_each_item(count, [=](int i) {
+    Point probe = tried[i % counts[TRIED]];
+    moved[i] = with_w(transformed(motions + 3 * (i / counts[TRIED]), xyz(probe)), probe.w);
+  });
+}
+
+// What is left of the telltales' grades under each motion, of which the first is none. It is infinite unless that is
+// clearly less, and the anchors and the cost of ICP, if there is one, are not much worse.
+GROUP_KERNEL weigh_motions(Count count, const float* grades, const int* counts, const float* costs, float* left) {
+  for_each_group(count, [=](int motion) {
+    int tried = counts[TRIED];
+    auto sum = [&](int of, int first, int last) {
+      Floats sums = floats(0.f);
+      for (; first < last; first += LANES) sums += load(grades + of * tried + first, first_lanes(last - first));
+      return sum_lanes(sums);
+    };
+    float own = sum(motion, TELLTALES, tried), unmoved = sum(0, TELLTALES, tried);
+    bool holds = sum(motion, 0, TELLTALES) < 2 * sum(0, 0, TELLTALES) + 6 && (!costs || costs[motion] <= costs[0] + .15f);
+    if (first_lane()) left[motion] = holds && own < clearly_less(unmoved) ? own : INFINITY;
+  });
+}

@@ -36,7 +36,7 @@ from trt3dad.runtime.result import Pose
 from trt3dad.runtime.sensor import Viewpoint
 
 _SEARCH, _SETTLE = (COARSE, MEDIUM, FINE), (FINE._replace(points=2 * FINE.points, steps=3, first=FINE.first / 2),)
-_WEAK_MOTION_POINTS = 200_000
+_EDGE_POINTS, _WEAK_MOTION_POINTS = 4096, 200_000
 _NO_POSES = np.empty((0, 4, 4))
 
 
@@ -244,7 +244,7 @@ def _inputs(index: SurfaceIndex, part: Part, viewpoint: Viewpoint | None) -> dic
         faces_mm, pixel_mm = np.concatenate([part.telling_sample_mm(viewpoint)[:first], faces_mm[first:]]), 0.0
         if len(index.surface.edges_mm):
             view = part.view(viewpoint)
-            (inputs["edges"], inputs["outwards"]), pixel_mm = map(Rows, view.edges), view.projection.pixel_mm
+            (inputs["edges"], inputs["outwards"]), pixel_mm = view.first_edges(_EDGE_POINTS), view.projection.pixel_mm
         inputs["eye"] = np.array([[*viewpoint.place_mm(part.size_mm), pixel_mm]], np.float32)
     return inputs | {"faces": Rows(faces_mm)}
 

@@ -106,7 +106,7 @@ class SurfaceIndex:
 
 
 class Matches:
-    """Each point's surfel under each pose, kept from step to step of a fit: late steps move few points off their disc."""
+    """Each point's surfel under each pose, kept from step to step: late steps move few points off their disc."""
 
     def __init__(self, index: SurfaceIndex, points: int) -> None:
         self._index, self._first = index, True

@@ -111,6 +111,7 @@ def _gauge_pin(device: Device) -> None:
     grid, above = Grid.of(device, points_mm, 16), Projection(np.eye(4), np.array([0.0, 0, 1, 0]), 1.0)
     above = above.cropped(np.array([-20, -20]), (40, 40), floor_mm=-10)
     view = RangeImage.draw(device, above, grid.points, draw_heights(device, above, None), step_mm=1.5)
+    view.with_backdrop()  # nor do they lie on a belt
     for surface in (grid, view):
         Gauge(device, [pin], no_body(), pixel_mm=1.0)(Specimen(surface, np.eye(4)))
 

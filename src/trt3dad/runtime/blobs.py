@@ -30,7 +30,7 @@ class Blob:
 
     def is_inside(self, grid_shape: tuple[int, ...]) -> bool:
         """Whether its rim stays clear of the grid's border."""
-        return bool(self.box.min() > 0 and (self.box[1] < grid_shape).all())
+        return all(span.start > 0 and span.stop < size for span, size in zip(self.window, grid_shape, strict=True))
 
     def pixels(self, shape: tuple[int, ...]) -> tuple[tuple[slice, slice], Array]:
         """The window of an image of this shape that the blob covers, and which pixels of it."""
@@ -65,18 +65,20 @@ def spread(grid: Array, combine: np.ufunc) -> Array:
 def find_blobs(counts: Array, solid_count: int, min_points: int) -> list[Blob]:
     """The regions around tiles with at least `solid_count` points, if those tiles hold `min_points` together."""
     solid = counts >= solid_count
-    if not solid.any():
+    if not len(rows := np.flatnonzero(solid.any(axis=1))):
         return []
+    top = max(int(rows[0]) - 1, 0)
+    solid, counts = solid[top : rows[-1] + 2], counts[top : rows[-1] + 2]
     height, width = solid.shape
     stride = width + 1  # a blank column ends every row's last run
     cells = np.zeros(height * stride + 1, bool)
     cells[1:].reshape(height, stride)[:, :width] = spread(solid, np.logical_or)
     edges = np.flatnonzero(cells[1:] != cells[:-1])
-    starts, stops = edges[0::2], edges[1::2]
+    starts, stops = edges[0::2] + top * stride, edges[1::2] + top * stride
     labels = label_runs(starts, stops, stride)
-    weights = np.zeros((height, stride), np.int64)
+    weights = np.zeros((height, stride), np.int32)
     np.multiply(counts, solid, out=weights[:, :width], casting="unsafe")
-    points = np.bincount(labels, np.add.reduceat(weights.ravel(), edges)[0::2])
+    points = np.bincount(labels, np.add.reduceat(weights.ravel(), edges, dtype=np.int32)[0::2])
     return [
         _blob(starts[labels == label], stops[labels == label], stride, int(points[label]))
         for label in np.flatnonzero(points >= max(min_points, 1))
@@ -90,9 +92,9 @@ def label_runs(starts: Array, stops: Array, stride: int) -> Array:
     below = np.repeat(np.arange(len(starts)), touching)
     above = np.arange(len(below)) + np.repeat(first - (np.cumsum(touching) - touching), touching)
     labels = np.arange(len(starts))
-    while ((upper := labels[above]) != (lower := labels[below])).any():
+    while (upper := labels[above]).tobytes() != (lower := labels[below]).tobytes():
         np.minimum.at(labels, np.maximum(upper, lower), np.minimum(upper, lower))
-        while ((roots := labels[labels]) != labels).any():
+        while (roots := labels[labels]).tobytes() != labels.tobytes():
             labels = roots
     return labels
 

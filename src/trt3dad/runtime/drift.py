@@ -22,6 +22,7 @@ _SPAN = 0.75
 """Of the view, each way. A plane that reaches less far may be a part's."""
 _FEWEST_ON_PLANE, _LEAST_DATA = 30, 0.01
 _TEACH_AGAIN = "clear the view, or calibrate anew with --background"
+_DAMPING = 1e-9 * np.eye(3)
 _SAMPLES = np.random.default_rng(0).random(600)
 _TRIPLES = np.random.default_rng(1).random((64, 3)) ** 2
 """Ranks by height, as shares. Low points are the likelier to be background."""
@@ -50,19 +51,22 @@ class DriftGauge:
         if isinstance(scan, DepthFrame) and lens is not None and abs(scan.camera.fx - lens[0]) > 0.5:
             return 0, 0, 0  # the scene refuses another camera, and says so
         on_grid = _sample_mm(scan, self._unit) @ self._T_grid_scan[:3, :3].T + self._T_grid_scan[:3, 3]
-        on_grid = on_grid[((on_grid[:, :2] >= 0) & (on_grid[:, :2] < self._watched.shape)).all(axis=1)]
-        on_grid = on_grid[self._watched[tuple(on_grid[:, :2].astype(np.intp).T)]]
+        (rows, columns, _), (height, width) = on_grid.T, self._watched.shape
+        on_grid = on_grid.compress((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width), axis=0)
+        rows, columns = on_grid.T[:2].astype(np.intp)
+        on_grid = on_grid.compress(self._watched.take(rows * width + columns), axis=0)
         if len(on_grid) < _FEWEST_ON_PLANE:
             return 0, 0, 0
         places = on_grid[:, :2] @ self._places[:, 1:].T + self._places[:, 0]
         heights = on_grid[:, 2] / self._clearance_mm
         on_plane = np.abs(heights) < _ON_PLANE
-        if on_plane.mean() > 0.5 and np.abs(_fit(places[on_plane], heights[on_plane])).max() < _STEP / 2:
+        mostly = np.count_nonzero(on_plane) > len(on_plane) / 2
+        if mostly and np.abs(_fit(places, heights, on_plane)).max() < _STEP / 2:
             return 0, 0, 0
         rise = _lowest_plane(places, heights)
         for _ in range(2):
             on_plane = np.abs(heights - places @ rise) < _ON_PLANE
-            rise = _fit(places[on_plane], heights[on_plane])
+            rise = _fit(places, heights, on_plane)
         if not _fill_the_view(places[on_plane]):
             return 0, 0, 0
         # Along parallel rays, a bare plane looks the same from any height, and profilers' software moves its zero.
@@ -126,13 +130,14 @@ def _fill_the_view(places: Array) -> bool:
     return len(places) >= _FEWEST_ON_PLANE and bool(np.ptp(places[:, 1:], axis=0).min() >= 2 * _SPAN)
 
 
-def _fit(places: Array, heights: Array) -> Array:
-    return np.asarray(np.linalg.solve(places.T @ places + 1e-9 * np.eye(3), places.T @ heights))
+def _fit(places: Array, heights: Array, used: Array) -> Array:
+    weighted = places.T * used
+    return np.asarray(np.linalg.solve(weighted @ places + _DAMPING, weighted @ heights))
 
 
 def _lowest_plane(places: Array, heights: Array) -> Array:
     """Of planes through three points, that with most points on it and fewest beneath: parts lie on the background."""
     triples = np.argsort(heights)[(_TRIPLES * len(heights)).astype(np.intp)]
-    planes = np.linalg.solve(places[triples] + 1e-9 * np.eye(3), heights[triples, None])[..., 0]
+    planes = np.linalg.solve(places[triples] + _DAMPING, heights[triples, None])[..., 0]
     above = heights - planes @ places.T
     return np.asarray(planes[((np.abs(above) < _ON_PLANE).sum(axis=1) - 3 * (above < -1).sum(axis=1)).argmax()])

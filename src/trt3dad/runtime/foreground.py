@@ -50,7 +50,7 @@ class Foreground(ABC):
 
     def spans_view(self, blob: Blob) -> bool:
         """Whether one thing reaches from side to side, to within two tiles of each."""
-        return bool((blob.box[1] - blob.box[0] >= np.subtract(self.grid_shape, 2)).any())
+        return any(span.stop - span.start >= size - 2 for span, size in zip(blob.window, self.grid_shape, strict=True))
 
     def _tiles(self, blobs: Sequence[Blob]) -> Array:
         tiles = np.zeros(self.grid_shape, bool)
@@ -83,6 +83,12 @@ class ImageForeground(Foreground):
         image = np.full_like(self._image, self._blank)
         for window, seen in map(self._pixels, blobs):
             np.copyto(image[window], self._image[window], where=seen)
+        if isinstance(self._scan, DepthFrame) and blobs:
+            rows, columns = (
+                slice(TILE_PIXELS * min(each.start for each in spans), TILE_PIXELS * max(each.stop for each in spans))
+                for spans in zip(*(blob.window for blob in blobs), strict=True)
+            )
+            return DepthFrame(image, self._scan.camera, window=(rows, columns))
         return _with_image(self._scan, image)
 
     def alone(self, blob: Blob) -> Scan:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera
-from trt3dad.runtime.devices import Buffer
+from trt3dad.runtime.devices import Buffer, kernel_struct
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.geometry.ingest import Ingest
 from trt3dad.runtime.projection import Projection
@@ -45,7 +45,8 @@ def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
         backdrop = _window(part, part.surroundings, projection, corner, floor_mm)
     else:
         backdrop = _drawn_surroundings(part, projection)
-    return RangeImage.draw(part.device, projection, part.cloud.grid.points, backdrop, step_mm)
+    view = RangeImage.draw(part.device, projection, part.cloud.grid.points, backdrop, step_mm)
+    return view.with_backdrop() if part.sensor.floor else view
 
 
 def has_straight_rays(camera: object) -> bool:
@@ -54,7 +55,7 @@ def has_straight_rays(camera: object) -> bool:
 
 def _bounds(part: "Part", projection: Projection) -> tuple[Array, Array]:
     """The least and greatest (column, row, height). The working cloud falls short of the outline by its spacing."""
-    seen = np.ascontiguousarray(projection.project(part.sample_mm).T)
+    seen = projection.project(part.sample_mm).T
     margin = MARGIN_PIXELS + part.working_radius_mm / projection.pixel_mm
     return np.floor(seen.min(axis=1) - (margin, margin, 0)), np.ceil(seen.max(axis=1) + np.array([margin, margin, 0]))
 
@@ -63,19 +64,20 @@ def _window(
     part: "Part", scan: DepthFrame | HeightMap, projection: Projection, corner: Array, floor_mm: float
 ) -> Buffer:
     """An image needs no drawing: its pixels are the view's."""
-    (left, top), (rows, columns) = corner.tolist(), projection.shape
+    device, (left, top), (rows, columns) = part.device, corner.tolist(), projection.shape
     window = np.s_[max(top, 0) : top + rows, max(left, 0) : left + columns]
     if isinstance(scan, HeightMap):
-        z_mm = scan.cropped(*window).z_mm()
-        valid = np.isfinite(z_mm)
+        values, mm_per_count, above, no_data = scan.cropped(*window).z_mm(), 1.0, -np.inf, np.nan
     else:
-        z_mm = np.multiply(scan.depth[window], scan.mm_per_count, dtype=np.float32)
-        valid = (z_mm > 0) & (z_mm < np.inf) & (scan.depth[window] != SATURATED_COUNT)
-    sign = np.float32(projection.matrix[2, 2])
-    seen_mm = np.maximum(z_mm * sign - np.float32(sign * part.cloud.origin_mm[2] + floor_mm), np.float32(1e-3))
-    heights_mm = np.zeros(projection.shape, np.float32)
-    np.copyto(heights_mm[max(-top, 0) :, max(-left, 0) :][: len(z_mm), : z_mm.shape[1]], seen_mm, where=valid)
-    return part.device.upload(heights_mm.reshape(-1))
+        values, mm_per_count, above, no_data = scan.depth[window], scan.mm_per_count, 0.0, SATURATED_COUNT
+    sign, heights = projection.matrix[2, 2], device.empty(projection.pixels)
+    picture = kernel_struct(
+        "Picture", counts=device.upload(values), left=max(-left, 0), top=max(-top, 0), width=values.shape[1],
+        height=len(values), above=above, no_data=no_data, mm_per_count=sign * mm_per_count,
+        zero_mm=sign * part.cloud.origin_mm[2] + floor_mm,
+    )  # fmt: skip
+    device.launch("picture_to_heights", len(heights), picture=picture, width=columns, heights=heights)
+    return heights
 
 
 def _drawn_surroundings(part: "Part", projection: Projection) -> Buffer:

@@ -29,6 +29,7 @@ _NORMAL_POINTS = 10
 _THIN = 1.5  # times the usual width of a neighbourhood
 _ONE_SIDE = 0.65  # of a whole surface, at most
 _SPARSEST = 2.0
+_KIND_DIGITS = np.array([1, 7, 49, 0], np.float32)  # a normal's kind is its components, each rounded to one of 7
 
 
 @dataclass
@@ -118,13 +119,14 @@ class Part:
 
     def facing_sample_mm(self, viewpoint: Viewpoint) -> Array:
         """The sample without its steep places, which one view shows and the next does not."""
-        return np.take(self.sample_mm, self.facing_rows(viewpoint), axis=0)
+        return self.sample_mm.take(self.facing_rows(viewpoint), axis=0)
 
     def facing_rows(self, viewpoint: Viewpoint) -> Array:
         key = viewpoint.eye.tobytes()
         if key not in self._facing:
             normals, centroids = self.survey.planes(_NORMAL_POINTS)
-            dense = centroids[:, 3] < _THIN * np.sort(centroids[:, 3])[len(centroids) // 3]
+            spreads_mm, third = centroids[:, 3], len(centroids) // 3
+            dense = spreads_mm < _THIN * np.partition(spreads_mm, third)[third]
             cosines = facing(self.sample_mm, normals, viewpoint.place_mm(self.size_mm))
             rows = np.flatnonzero(dense & (np.abs(cosines) > SQUARELY))
             enough = len(rows) > max(len(normals) / 4, 4 * FEWEST_POINTS)
@@ -135,11 +137,11 @@ class Part:
         """The same, with the points of rare normals first: on a flat part they alone hold the pose."""
         if (key := viewpoint.eye.tobytes()) not in self._telling:
             rows = self.facing_rows(viewpoint)
-            normals = np.take(self.survey.planes(_NORMAL_POINTS)[0], rows, axis=0)[:, :3].T.copy()
-            normals *= 3 * np.sign(viewpoint.eye[:3].astype(np.float32) @ normals)
-            kinds = (np.array([1, 7, 49], np.float32) @ (np.rint(normals) + 3)).astype(int)
+            normals = self.survey.planes(_NORMAL_POINTS)[0].take(rows, axis=0)
+            sides = np.sign(normals @ (viewpoint.eye * (1, 1, 1, 0)).astype(np.float32))
+            kinds = (np.rint(3 * normals) @ _KIND_DIGITS * sides + 3 * _KIND_DIGITS.sum()).astype(int)
             order = np.argsort(np.arange(len(rows)) * np.sqrt(np.bincount(kinds))[kinds], kind="stable")
-            self._telling[key] = np.take(self.sample_mm, rows[order], axis=0)
+            self._telling[key] = self.sample_mm.take(rows[order], axis=0)
         return self._telling[key]
 
     @cached_property

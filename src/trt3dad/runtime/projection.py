@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -33,10 +33,9 @@ class Projection:
             matrix = np.diag([1 / camera.x_step_mm, 1 / camera.y_step_mm, camera.sensor_side, 1])
             matrix[:2, 3] = camera.project(origin_mm[None])[0] + 0.5
             return cls(matrix, np.array([0.0, 0, camera.sensor_side, 0]), camera.cell_mm)
-        rays = np.array([[camera.fx, 0, camera.cx + 0.5], [0, camera.fy, camera.cy + 0.5], [0, 0, 1]]) / origin_mm[2]
-        rows = np.column_stack([rays, rays @ origin_mm])
-        pixel_mm = float(origin_mm[2]) / math.sqrt(camera.fx * camera.fy)
-        return cls(np.insert(rows, 2, (0, 0, -1, 0), axis=0), np.append(-origin_mm, 1), pixel_mm)
+        (x_mm, y_mm, z_mm), fx, fy, cx, cy = origin_mm.tolist(), camera.fx, camera.fy, camera.cx + 0.5, camera.cy + 0.5
+        rows = (fx, 0, cx, fx * x_mm + cx * z_mm), (0, fy, cy, fy * y_mm + cy * z_mm), (0, 0, -z_mm, 0), (0, 0, 1, z_mm)
+        return cls(np.divide(rows, z_mm), np.array([-x_mm, -y_mm, -z_mm, 1]), z_mm / math.sqrt(fx * fy))
 
     @classmethod
     def from_eye(cls, eye: Array, pixel_mm: float) -> "Projection":
@@ -50,13 +49,14 @@ class Projection:
     def cropped(self, corner: Array, shape: tuple[int, int], floor_mm: float) -> "Projection":
         """The image whose first pixel is this (column, row), and whose heights count from `floor_mm`."""
         matrix, alignment = self.matrix.copy(), kernel_constant("ROW_ALIGNMENT")
-        matrix[:2] -= np.outer(corner, matrix[3])
+        matrix[:2] -= corner[:, None] * matrix[3]
         matrix[2, 3] -= floor_mm
-        return replace(self, matrix=matrix, shape=(shape[0], -(-shape[1] // alignment) * alignment), columns=shape[1])
+        return Projection(matrix, self.eye, self.pixel_mm, (shape[0], -(-shape[1] // alignment) * alignment), shape[1])
 
     def moved(self, T_new_old: Array) -> "Projection":
         """The same view, of points in another frame."""
-        return replace(self, matrix=self.matrix @ np.linalg.inv(T_new_old), eye=T_new_old @ self.eye)
+        matrix = self.matrix @ np.linalg.inv(T_new_old)
+        return Projection(matrix, T_new_old @ self.eye, self.pixel_mm, self.shape, self.columns)
 
     def project(self, points_mm: Array) -> Array:
         """Each point's (column, row, height in mm)."""
@@ -69,13 +69,9 @@ class Projection:
         columns, rows = self.project(points_mm).T[:2].astype(int)
         return np.asarray(np.ravel_multi_index((rows, columns), self.shape, mode="clip"))
 
-    def unproject(self, pixels: Array, heights_mm: Array) -> Array:
-        """The points at these heights on the rays through the middles of these flat pixel numbers."""
-        rows, columns = np.divmod(pixels, self.shape[1])
-        inverse = np.linalg.inv(self.matrix)
-        rays = np.column_stack([columns + 0.5, rows + 0.5, np.ones(len(pixels))]) @ inverse[:, [0, 1, 3]].T
-        lifts = np.outer(heights_mm, inverse[:, 2])
-        return np.asarray((lifts + rays * (1 - lifts[:, 3:]) / rays[:, 3:])[:, :3])  # the w that gives a point a 1
+    @cached_property
+    def inverse(self) -> Array:
+        return np.linalg.inv(self.matrix)
 
     @property
     def pixels(self) -> int:

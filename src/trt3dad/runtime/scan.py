@@ -56,6 +56,8 @@ class DepthFrame:
 
     depth: Array
     camera: Camera
+    window: tuple[slice, slice] = field(default=np.s_[0:, 0:], repr=False, compare=False, kw_only=True)
+    """Outside it there is no data, so that later steps need not look there."""
 
     def __post_init__(self) -> None:
         if self.depth.ndim != 2 or self.depth.dtype.kind not in "fiu":
@@ -75,13 +77,14 @@ class DepthFrame:
     def mm_per_count(self) -> float:
         return self.camera.depth_scale * 1000.0
 
-    def valid(self) -> Array:
+    def valid(self, window: tuple[slice, slice] = np.s_[:, :]) -> Array:
         """Which pixels hold a measurement."""
-        measured = (self.depth > 0) & (self.depth != SATURATED_COUNT)
-        if self.depth.dtype.kind == "f":
-            measured &= self.depth < np.float32(1e15)
+        depth = self.depth[window]
+        measured = (depth > 0) & (depth != SATURATED_COUNT)
+        if depth.dtype.kind == "f":
+            measured &= depth < np.float32(1e15)
         if self.camera.distortion or self.camera.lens == "fisheye":  # a wide lens's corners may have no ray
-            measured &= np.isfinite(self.camera.rays()[..., 0])
+            measured &= np.isfinite(self.camera.rays()[window][..., 0])
         return np.asarray(measured)
 
     def points_mm(self, default_unit: Unit = "m") -> Array:
@@ -187,8 +190,9 @@ def points_at(scan: Scan, picks: Array, unit: Unit) -> Array:
     """These rows of `points_mm`, without working out the others."""
     if isinstance(scan, DepthFrame):
         counts = scan.depth.take(picks)
-        z_mm = np.where((counts > 0) & (counts != SATURATED_COUNT), counts * scan.mm_per_count, np.nan)[:, None]
-        return np.hstack([scan.camera.rays().reshape(-1, 2)[picks] * z_mm, z_mm])
+        measured = (counts > 0) & (counts != SATURATED_COUNT)
+        z_mm = np.where(measured, np.multiply(counts, scan.mm_per_count, dtype=float), np.nan)[:, None]
+        return np.concatenate([scan.camera.rays().reshape(-1, 2).take(picks, axis=0) * z_mm, z_mm], axis=1)
     if isinstance(scan, HeightMap):
         (rows, columns), (x_mm, y_mm) = np.divmod(picks, scan.heights.shape[1]), scan.camera.axes_mm(scan.heights.shape)
         z_mm = HeightMap(scan.heights[None, rows, columns], scan.camera).z_mm()[0]

@@ -21,11 +21,11 @@ class Viewpoint:
 
     @classmethod
     def at(cls, place_mm: Array, exact: bool = True) -> "Viewpoint":
-        return cls(np.append(place_mm, 1.0), exact)
+        return cls(np.array([*place_mm, 1.0]), exact)
 
     @classmethod
     def along(cls, direction: Array | Vector, exact: bool = True) -> "Viewpoint":
-        return cls(np.append(direction, 0.0), exact)
+        return cls(np.array([*direction, 0.0]), exact)
 
     def place_mm(self, size_mm: float) -> Array:
         return np.asarray(self.eye[:3] * (1 if self.eye[3] else _AFAR * size_mm))

@@ -1,14 +1,15 @@
 """One side of a part as its sensor saw it: an image of heights, with the belt and the gaps left in."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Count, Device, kernel_constant
-from trt3dad.runtime.geometry.compact import new_flags, prefix_sum
+from trt3dad.runtime.devices import Buffer, Count, Device, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.compact import groups_of, new_flags, prefix_sum
 from trt3dad.runtime.projection import Projection
 
 BACKDROP_SAMPLE = 256
@@ -40,6 +41,7 @@ class RangeImage:
     """Each of the part's points' pixel, or -1."""
     step_mm: float
     """Neighbours that differ by more lie on different surfaces."""
+    fetch_backdrop: Callable[[], Array] | None = None
 
     @classmethod
     def draw(
@@ -104,12 +106,24 @@ class RangeImage:
 
     @cached_property
     def backdrop_mm(self) -> Array:
-        """Up to `BACKDROP_SAMPLE` points of what the sensor measured beside the part."""
-        measured, owners = self.device.download_all(self.measured, self.owners)
-        pixels = np.arange(0, len(measured), len(measured) // (8 * BACKDROP_SAMPLE) | 1)
-        pixels = pixels[(measured[pixels] > 0) & (owners[pixels] == 0)]
-        pixels = pixels[:: len(pixels) // BACKDROP_SAMPLE + 1]
-        return self.projection.unproject(pixels, measured[pixels])
+        """Up to `BACKDROP_SAMPLE` points (x, y, z, 1) of what the sensor measured beside the part."""
+        points_mm = (self.fetch_backdrop or self._begin_backdrop())()
+        rows = np.flatnonzero(np.isfinite(points_mm[:, 0]))
+        return points_mm.take(rows[:: len(rows) // BACKDROP_SAMPLE + 1], axis=0)
+
+    def with_backdrop(self) -> "RangeImage":
+        """The same view, whose `backdrop_mm` comes with the next wait."""
+        return replace(self, fetch_backdrop=self._begin_backdrop())
+
+    def _begin_backdrop(self) -> Callable[[], Array]:
+        projection, stride = self.projection, self.projection.pixels // (8 * BACKDROP_SAMPLE) | 1
+        points = self.device.empty((groups_of(projection.pixels, stride), 4))
+        view = kernel_struct("Unprojection", rows=projection.inverse, width=projection.shape[1])
+        self.device.launch(
+            "sample_backdrop", len(points), stride=stride, view=view, measured=self.measured, owners=self.owners,
+            points=points,
+        )  # fmt: skip
+        return self.device.download_later(points)
 
 
 def draw_heights(device: Device, projection: Projection, points: Buffer | None) -> Buffer:

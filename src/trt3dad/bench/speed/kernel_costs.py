@@ -106,6 +106,8 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "move_telltales": lambda a: (a.count, _TRANSFORM, _POINT),
     "weigh_motions": lambda a: (a.count, len(a.grades) / len(a.left), a.grades.nbytes / len(a.left)),
     # Views, and lines of sight
+    "picture_to_heights": lambda a: (a.count, 6, 2 * _WORD),
+    "sample_backdrop": lambda a: (a.count, _TRANSFORM + 12, 2 * _WORD + _POINT),
     "draw_points": lambda a: (a.count, _TRANSFORM + 16, _POINT + 3 * _WORD),
     "dilate_heights": lambda a: (a.count, 4 * a.radius + 2, 2 * _WORD),
     "fill_gaps": lambda a: (a.count, 4 * a.radius + 2, 3 * _WORD),

@@ -84,8 +84,7 @@ class MemoryPool:
         return 1 << (nbytes + PADDING_BYTES - 1).bit_length()
 
     def lease(self, nbytes: int) -> Lease:
-        size = self.block_bytes(nbytes)
-        free = self._free[size]
+        free = self._free[size := self.block_bytes(nbytes)]
         return Lease(free.pop() if free else self._allocate(size), free)
 
     def release_unused(self) -> None:

@@ -8,6 +8,7 @@ import math
 import struct
 import weakref
 from collections.abc import Callable, Hashable
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -117,7 +118,7 @@ class _Loan:
     def of(self, outputs: Any) -> Any:
         if isinstance(outputs, Buffer):
             lease = Lease(outputs.lease.block, [], keeps=self)
-            return Buffer(outputs.address, outputs.shape, outputs.dtype, lease, self.of(outputs.used))
+            return Buffer(outputs.address, outputs.shape, outputs.dtype, lease, outputs.used and self.of(outputs.used))
         if isinstance(outputs, tuple):
             return getattr(outputs, "_make", tuple)([self.of(each) for each in outputs])
         return outputs
@@ -129,7 +130,7 @@ class _Recording:
         with device.recording(MemoryPool(self.memory.allocate)) as steps:
             self._inputs = _Inputs(device, inputs)
             self._outputs = work(device, **self._inputs.given(inputs))
-        self._run = device.joined(steps)
+        self._run, self.used_at = device.joined(steps), math.inf
         self.loan: Callable[[], _Loan | None] = lambda: None
 
     def ready(self, inputs: dict[str, Any]) -> tuple[Callable[[], None], Any]:
@@ -142,7 +143,7 @@ class Recordings:
     """A device's recordings, of which the ones longest unused give way."""
 
     def __init__(self, device: "Device") -> None:
-        self._device = device
+        self._device, self._clock = device, count()
         self._kept: dict[tuple[Hashable, ...], _Recording] = {}
 
     def replay(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
@@ -157,13 +158,12 @@ class Recordings:
         # A replay would overwrite the last one's outputs, which calibration, for one, still holds.
         if not self._device.records or (recording and recording.loan()):
             return lambda: None, self.run(work, inputs)
-        if recording:
-            self._kept[key] = self._kept.pop(key)
-        else:
+        if not recording:
             self._kept = {key: each for key, each in self._kept.items() if not any(map(_is_gone, key))}
             self._kept[key] = recording = _Recording(self._device, work, inputs)
             while sum(each.memory.nbytes for each in self._kept.values()) > _MOST_BYTES:
-                del self._kept[next(iter(self._kept))]
+                del self._kept[min(self._kept, key=lambda key: self._kept[key].used_at)]
+        recording.used_at = next(self._clock)
         return recording.ready(inputs)
 
     def run(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:

@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     """For the `struct` module."""
     convert: Callable[[Any], Any]
     """Checks a Python value and gives what the code takes."""
+    points_to: np.dtype[Any] | None = None
 
 
 class Layout:
@@ -48,14 +49,22 @@ class Layout:
             codes += f"{offset - self.nbytes}x{parameter.code}"
             self.nbytes = offset + ctypes.sizeof(parameter.ctype)
         self._pack = struct.Struct(f"{codes}{-self.nbytes % ARGUMENT_ALIGNMENT}x").pack
-        self._converters = [(field, parameter.convert) for field, parameter in parameters.items()]
+        # Most values are buffers and whole numbers, and a frame packs hundreds: so those take no call of their own.
+        numbered = list(enumerate(parameters.values()))
+        self._pointers = [(n, each.points_to, each.convert) for n, each in numbered if each.points_to is not None]
+        self._others = [(n, each.convert) for n, each in numbered if each.points_to is None and each.code != "i"]
 
     def pack(self, values: dict[str, Any]) -> bytes:
         """Padded, so that another block can follow."""
         try:
-            if len(values) != len(self._converters):
+            if len(values) != len(self.parameters):
                 raise TypeError(f"it takes {', '.join(self.parameters)}")
-            return self._pack(*[convert(values[field]) for field, convert in self._converters])
+            row = list(map(values.__getitem__, self.parameters))
+            for n, dtype, convert in self._pointers:
+                row[n] = row[n].address if type(row[n]) is Buffer and row[n].dtype is dtype else convert(row[n])
+            for n, convert in self._others:
+                row[n] = convert(row[n])
+            return self._pack(*row)
         except KeyError as error:
             raise TypeError(f"wrong arguments for {self.name}: {error} is missing") from error
         except (TypeError, ValueError, struct.error) as error:
@@ -143,7 +152,7 @@ def _pointer(name: str, c_type: str) -> Parameter:
             return 0
         raise TypeError(f"{name} takes a buffer of {c_type}, not {buffer!r}")
 
-    return Parameter(ctypes.c_void_p, "Q", address)
+    return Parameter(ctypes.c_void_p, "Q", address, None if is_point else dtype)
 
 
 def _value(name: str, c_type: str, length: int) -> Parameter:

@@ -1,14 +1,18 @@
 """Rotations and 4x4 transforms on the host."""
 
+import math
+
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 
+_NO_TURN, _NO_SHIFT = np.eye(3), np.zeros(3)
+
 
 def transform(rotation: Array | None = None, shift: Array | None = None) -> Array:
     """Takes one of each, or stacks of them."""
-    rotation, shift = np.eye(3) if rotation is None else rotation, np.zeros(3) if shift is None else shift
-    T = np.zeros((*np.broadcast(rotation[..., 0, 0], shift[..., 0]).shape, 4, 4))
+    rotation, shift = _NO_TURN if rotation is None else rotation, _NO_SHIFT if shift is None else shift
+    T = np.zeros((*max(rotation.shape[:-2], shift.shape[:-1], key=len), 4, 4))
     T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = rotation, shift, 1.0
     return T
 
@@ -24,7 +28,7 @@ def scale_of(T: Array) -> float:
 def principal_frame(points: Array) -> Array:
     """T_points_principal: the centroid, and right-handed axes from the longest to the shortest."""
     columns = np.array(points[:, :3].T, np.float64, order="C")
-    centroid = columns.mean(axis=1)
+    centroid = columns.sum(axis=1) / len(points)
     columns -= centroid[:, None]
     axes = np.linalg.eigh(columns @ columns.T)[1][:, ::-1]
     return transform(axes * [1, 1, np.linalg.det(axes)], centroid)
@@ -32,13 +36,11 @@ def principal_frame(points: Array) -> Array:
 
 def frame_along(direction: Array) -> Array:
     """A rotation whose third column is the direction."""
-    z = direction / np.linalg.norm(direction)
-    sign = 1.0 if z[2] >= 0 else -1.0
-    a = -1 / (sign + z[2])
-    b = z[0] * z[1] * a
-    return np.array(
-        [[1 + sign * z[0] ** 2 * a, b, z[0]], [sign * b, sign + z[1] ** 2 * a, z[1]], [-sign * z[0], -z[1], z[2]]]
-    )
+    x, y, z = (direction / math.hypot(*direction)).tolist()
+    sign = 1.0 if z >= 0 else -1.0
+    a = -1 / (sign + z)
+    b = x * y * a
+    return np.array([[1 + sign * x * x * a, b, x], [sign * b, sign + y * y * a, y], [-sign * x, -y, z]])
 
 
 def spins(count: int) -> Array:

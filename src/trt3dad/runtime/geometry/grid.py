@@ -62,7 +62,7 @@ class Cells:
     @property
     def packed(self) -> Array:
         """To upload, for the kernels that take a pointer."""
-        return np.frombuffer(bytes(self.struct), np.uint8)
+        return np.frombuffer(self.struct, np.uint8)
 
 
 def most_cells(points: int) -> int:
@@ -167,7 +167,7 @@ def bulk_size(points: Array) -> float:
     """The diameter of the ball around the points' middle that holds nine in ten. It is the same in any pose."""
     sample = near = _sampled_columns(points)
     for _ in range(2):  # the second pass finds the middle without the far points
-        distance2 = np.square(sample - near.mean(axis=1, keepdims=True)).sum(axis=0)
+        distance2 = np.square(sample - near.sum(axis=1, keepdims=True) / near.shape[1]).sum(axis=0)
         radius2 = np.sort(distance2)[int(0.9 * len(distance2))]
         near = sample.compress(distance2 <= radius2 * 1.5, axis=1)
     return 2 * math.sqrt(radius2)

@@ -8,7 +8,7 @@ import numpy as np
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera
 from trt3dad.runtime.devices import Buffer, Device, kernel_struct
-from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit
+from trt3dad.runtime.scan import DepthFrame, HeightMap, PointCloud, Scan, Unit, points_at
 
 _SAMPLE = 1024
 _FLYING_SLOPE = 8.0  # depth step over pixel width; a true surface this steep is seen at 83 degrees
@@ -39,21 +39,24 @@ class Ingest:
 
     def _depth_frame(self, frame: DepthFrame) -> RawPoints | None:
         device, camera = self._device, frame.camera
-        pixels = np.flatnonzero(frame.valid())
+        depth, (top, left) = frame.depth[frame.window], (span.start for span in frame.window)
+        pixels = np.flatnonzero(frame.valid(frame.window))
         if not len(pixels):
             return None
         if self._rays is None or self._rays[0] != camera:
             self._rays = camera, device.upload(camera.rays())
-        sampled = np.divmod(pixels[:: len(pixels) // _SAMPLE + 1], camera.width)
-        z_mm = frame.depth[sampled].astype(np.float64)[:, None] * frame.mm_per_count
-        sample_mm = np.hstack([camera.rays()[sampled] * z_mm, z_mm])
+        rows, columns = np.divmod(pixels[:: len(pixels) // _SAMPLE + 1], depth.shape[1])
+        sample_mm = points_at(frame, (rows + top) * camera.width + columns + left, "mm")
         origin_mm = _middle(sample_mm)
         image = kernel_struct(
             "DepthImage",
-            counts=device.upload(frame.depth),
+            counts=device.upload(depth),
             rays=self._rays[1],
-            width=camera.width,
-            height=camera.height,
+            left=left,
+            top=top,
+            width=depth.shape[1],
+            height=len(depth),
+            frame_width=camera.width,
             mm_per_count=frame.mm_per_count,
             origin_mm=origin_mm,
             flying_step=self._flying_slope / min(camera.fx, camera.fy),
@@ -110,10 +113,13 @@ def _settled(z_mm: Array, scan: HeightMap, steepest: float) -> Array:
 
 
 def _measured(coordinates: Array) -> Array:
-    largest = np.abs(coordinates.astype(np.float64)).max(axis=1, initial=0.0)
-    return np.asarray(coordinates[(largest > 0) & (largest < 1e15)], np.float64)
+    columns = np.array(coordinates.T, np.float64, order="C")
+    largest = np.abs(columns).max(axis=0)
+    return columns.compress((largest > 0) & (largest < 1e15), axis=1).T
 
 
 def _middle(points: Array) -> Array:
     """The median, as a value that float32 holds exactly."""
-    return np.array(np.partition(points, len(points) // 2, axis=0)[len(points) // 2].astype(np.float32), np.float64)
+    columns = np.array(points.T, np.float32, order="C")
+    columns.partition(len(points) // 2)
+    return columns[:, len(points) // 2].astype(np.float64)

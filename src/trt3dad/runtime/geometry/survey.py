@@ -61,7 +61,7 @@ class Survey:
         """In the order of the lots, which is random."""
         if self._found and _FEWEST_SAMPLED <= (count := int(self._found[2][0])) <= len(self._found[3]):
             order = np.argsort(self._found[3][:count, 3])
-            sample_mm, *planes = (np.take(rows, order, axis=0) for rows in self._found[3:])
+            sample_mm, *planes = (rows.take(order, axis=0) for rows in self._found[3:])
             self._planes = {k: planes[2 * n : 2 * n + 2] for n, k in enumerate(self._plan.planes)}
             return sample_mm
         thinned = thin(self._grid, self._plan.radius_mm)

@@ -12,10 +12,9 @@ _HALF_IMAGE = 1024
 
 def facing(points_mm: Array, normals: Array, viewpoint_mm: Array) -> Array:
     """The cosine between each normal and its line of sight."""
-    sight = viewpoint_mm.astype(np.float32) - points_mm[:, :3]
-    return np.asarray(
-        np.einsum("ij,ij->i", sight, normals[:, :3]) / np.sqrt(np.einsum("ij,ij->i", sight, sight) + 1e-20)
-    )
+    x, y, z = (np.float32(viewpoint_mm[axis]) - points_mm[:, axis] for axis in range(3))
+    rises = x * normals[:, 0] + y * normals[:, 1] + z * normals[:, 2]
+    return np.asarray(rises / np.sqrt(x * x + y * y + z * z + 1e-20))
 
 
 def unoccluded(points_mm: Array, cosines: Array, viewpoint_mm: Array, pixel_mm: float) -> Array:

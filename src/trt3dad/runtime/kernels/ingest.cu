@@ -23,11 +23,15 @@ ITEM_KERNEL cloud_to_points(int count, const float* coordinates, CloudFrame fram
   });
 }
 
+// A window of a frame.
 struct DepthImage {
   const float* counts;
-  const float* rays;  // (x/z, y/z) for each pixel
+  const float* rays;  // (x/z, y/z) for each pixel of the whole frame
+  int left;
+  int top;
   int width;
   int height;
+  int frame_width;
   float mm_per_count;
   float origin_mm[3];
   float flying_step;  // as a share of the depth
@@ -43,7 +47,8 @@ ITEM_KERNEL depth_to_points(int count, const int* pixels, DepthImage image, Poin
     };
     bool settled = step == INFINITY || ((joins(column > 0, -1) || joins(column + 1 < image.width, 1)) &&
                                         (joins(row > 0, -image.width) || joins(row + 1 < image.height, image.width)));
-    Vec p = Vec{image.rays[2 * pixel], image.rays[2 * pixel + 1], 1.f} * (depth * image.mm_per_count);
-    points[i] = numbered_point(p - xyz(image.origin_mm), pixel, settled);
+    int number = (row + image.top) * image.frame_width + column + image.left;
+    Vec p = Vec{image.rays[2 * number], image.rays[2 * number + 1], 1.f} * (depth * image.mm_per_count);
+    points[i] = numbered_point(p - xyz(image.origin_mm), number, settled);
   });
 }

@@ -53,12 +53,7 @@ INLINE Vec surface_at(const PlanView& plan, Vec place) {
   Pixel<float> at = projected(plan.view.rows, place);
   bool inside = at.column >= 0.f && at.column < plan.view.width && at.row >= 0.f && at.row < plan.view.height;
   float height = inside ? plan.heights[(int)at.row * plan.view.width + (int)at.column] : 0.f;
-  if (height == 0.f) return xyz(NO_EDGE);
-  const float* m = plan.unproject;
-  float column = (int)at.column + .5f, row = (int)at.row + .5f;
-  float w = (1.f - m[14] * height) / (m[12] * column + m[13] * row + m[15]);
-  auto along = [&](const float* r) { return (r[0] * column + r[1] * row + r[3]) * w + r[2] * height; };
-  return {along(m), along(m + 4), along(m + 8)};
+  return height == 0.f ? xyz(NO_EDGE) : unprojected(plan.unproject, at.column, at.row, height);
 }
 
 // Walks to the nearest end of the material, then counts the samples of material around it, which places a ragged

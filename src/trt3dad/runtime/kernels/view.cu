@@ -13,6 +13,50 @@ ITEM_KERNEL draw_points(int count, const Point* points, View view, float* height
   });
 }
 
+// A sensor's own image, and where it lies in a view.
+struct Picture {
+  const float* counts;
+  int left;
+  int top;
+  int width;
+  int height;
+  float above;  // what a count must exceed to be data
+  float no_data;
+  float mm_per_count;
+  float zero_mm;
+};
+
+ITEM_KERNEL picture_to_heights(int count, Picture picture, int width, float* heights) {
+  for_each_lane(count, [=](Lanes i) {
+    int row = i.first / width - picture.top, first = i.first % width - picture.left;
+    Floats counts = floats(NAN);
+    if (row >= 0 && row < picture.height && first < picture.width) {
+      const float* in_row = picture.counts + row * picture.width;
+      Ints column = lane() + first;
+      Mask inside = (column >= 0) & (column < picture.width);
+      counts = !inside ? counts : first >= 0 ? load(in_row + first, inside) : gather(in_row, inside ? column : ints(0));
+    }
+    Mask measured = (counts > picture.above) & (counts < INFINITY) & (counts != picture.no_data);
+    Floats height_mm = greater(counts * picture.mm_per_count - picture.zero_mm, floats(1e-3f));
+    store(heights + i.first, measured ? height_mm : floats(0.f), i.live);
+  });
+}
+
+struct Unprojection {
+  float rows[16];
+  int width;
+};
+
+// What the sensor measured beside the part, at every `stride`th pixel. NaN where that is nothing.
+ITEM_KERNEL sample_backdrop(int count, int stride, Unprojection view, const float* measured, const int* owners,
+                            Point* points) {
+  for_each_item(count, [=](int i) {
+    int pixel = i * stride;
+    float height_mm = measured[pixel] > 0.f && !owners[pixel] ? measured[pixel] : NAN;
+    points[i] = with_w(unprojected(view.rows, pixel % view.width, pixel / view.width, height_mm), 1.f);
+  });
+}
+
 // The greatest height among a square of taps, `stride` pixels apart. Each but the middle one is first lowered.
 ITEM_KERNEL dilate_heights(int count, const float* heights, int width, int radius, int stride, float drop_mm,
                            float* dilated) {

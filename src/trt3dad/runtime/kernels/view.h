@@ -26,6 +26,14 @@ INLINE Pixel<T> projected(const float* rows, Vec3<T> point) {
   return {along(0) * zoom, along(1) * zoom, along(2)};
 }
 
+// The point at this height on the ray through a pixel's middle. `inverse` is that of a view's matrix.
+INLINE Vec unprojected(const float* inverse, int column, int row, float height_mm) {
+  float x = column + .5f, y = row + .5f;
+  float w = (1.f - inverse[14] * height_mm) / (inverse[12] * x + inverse[13] * y + inverse[15]);
+  auto along = [&](const float* r) { return (r[0] * x + r[1] * y + r[3]) * w + r[2] * height_mm; };
+  return {along(inverse), along(inverse + 4), along(inverse + 8)};
+}
+
 // -1 outside the image.
 INLINE Ints pixel_index(const View& view, Pixel<Floats> at) {
   Mask inside = (at.column >= 0.f) & (at.column < (float)view.columns) & (at.row >= 0.f) & (at.row < (float)view.height);

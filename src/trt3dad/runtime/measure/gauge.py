@@ -1,7 +1,9 @@
 """Measures a part's features in one scan, once its pose is known."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ LEAST_SUPPORT = 0.5  # of an outline: a shorter arc holds no centre
 _FEWEST_PROBES = 8  # a tall pin hides or shadows most of the face around it
 _UNLIT = 0.05  # of the probes in a hole
 _SAME_SURFACE_PIXELS = 1.5
+_ALL_TERMS = (1 + 1e-6) * np.eye(10)  # the normal equations of `_cubic_terms`, with a little damping
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,22 @@ class Specimen:
     """In the part's frame. None for a scan of the whole surface."""
 
     def moved(self, T_new_plan: Array) -> "Specimen":
-        return replace(self, T_plan_part=T_new_plan @ self.T_plan_part)
+        return Specimen(self.surface, T_new_plan @ self.T_plan_part, self.floor, self.towards_sensor)
 
-    @property
+    @cached_property
     def sight(self) -> Array | None:
         """The unit vector towards the sensor, in the plan."""
         if self.towards_sensor is None:
             return None
-        return np.asarray(self.T_plan_part[:3, :3] @ self.towards_sensor / np.linalg.norm(self.towards_sensor))
+        return np.asarray(self.T_plan_part[:3, :3] @ self.towards_sensor / math.hypot(*self.towards_sensor))
 
     @property
     def floor_mm(self) -> float:
         """The floor's z, under the plan's origin."""
         if self.floor is None:
             return np.nan
-        plane = np.linalg.solve(self.T_plan_part.T, self.floor)
-        return float(-plane[3] / plane[2])
+        normal = self.T_plan_part[:3, :3] @ self.floor[:3]
+        return float((normal @ self.T_plan_part[:3, 3] - self.floor[3]) / normal[2])
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Gauge:
     def __init__(self, device: Device, features: Sequence[Feature], body: Body, pixel_mm: float) -> None:
         self._device, self._body, self._pixel_mm, self._count = device, body, pixel_mm, len(features)
         self._is_pin = np.array([feature.kind == "pin" for feature in features], bool)
+        self._top_rows = np.append(2 * np.flatnonzero(self._is_pin), 2 * self._count)
         self._shows_floor = np.array([feature.shows_floor for feature in features], bool)
         self._drawn_mm = np.reshape([(f.x_mm, f.y_mm, f.length_mm, f.width_mm) for f in features], (-1, 4))
         self._cuts_mm = np.array([(feature.top_mm + feature.foot_mm) / 2 for feature in features])
@@ -86,7 +90,7 @@ class Gauge:
         forms = [(axis.real, axis.imag, feature.form_mm, 0) for axis, feature in zip(axes, features, strict=True)]
         self._reaches_mm = calipers[: len(features), 0, kernel_constant("CALIPER_REACH")]
         self._forms = device.upload(np.reshape(forms, (-1, 4)))
-        self._bends = _cubic_terms(body.face.reshape(-1, 4))
+        self._bends, self._face_reaches_mm = _cubic_terms(body.face.reshape(-1, 4)), body.face[..., 3].flatten()
 
     def __call__(self, specimen: Specimen) -> Reading:
         count, rows = self._count, len(self._levels_mm)
@@ -98,11 +102,11 @@ class Gauge:
         values_mm = np.full((count + 1, 6), np.nan)
         features_mm, growth_mm = values_mm[:count], np.where(self._is_pin, 2, -2) * fits[:, _FIT["GROWTH"]]
         features_mm[:, :HEIGHT] = self._drawn_mm
-        features_mm[:, [X, Y]] += fits[:, [_FIT["X"], _FIT["Y"]]]
+        features_mm[:, X : Y + 1] += fits[:, _FIT["X"] : _FIT["Y"] + 1]
         features_mm[:, WIDTH] += growth_mm
         features_mm[:, LENGTH] += growth_mm - 2 * fits[:, _FIT["STRETCH"]]
         features_mm[:, HEIGHT] = np.where(self._is_pin, tops_mm - faces_mm, np.nan)
-        lit = np.isfinite(rises_mm[0 : 2 * count : 2]).mean(axis=1)
+        lit = np.isfinite(rises_mm[0 : 2 * count : 2]).sum(axis=1) / CALIPERS
         # A circle fits the straight edge of a shadow too, but only by growing beyond where the calipers reach.
         in_reach = np.abs(fits[:, _FIT["GROWTH"]]) < self._reaches_mm
         found = (fits[:, _FIT["SUPPORT"]] > LEAST_SUPPORT) & in_reach & ~(self._shows_floor & (lit < _UNLIT))
@@ -117,7 +121,7 @@ class Gauge:
         if len(side_edges):
             ends_mm = (side_edges / SIDE_DIRECTIONS[:, None]).real + self._body.sags_mm
             ends_mm = agreed_means(ends_mm, _SAME_SURFACE_PIXELS * self._pixel_mm)
-            values_mm[count, [LENGTH, WIDTH]] = ends_mm[0::2] + ends_mm[1::2]
+            values_mm[count, LENGTH : WIDTH + 1] = ends_mm[0::2] + ends_mm[1::2]
         if len(self._body.top):
             values_mm[count, HEIGHT] = self._height_mm(self._levels_mm + means_mm, specimen)
         values_mm[count, FLATNESS] = self._flatness_mm(rises_mm[rows:].ravel())
@@ -125,7 +129,7 @@ class Gauge:
 
     def _height_mm(self, levels_mm: Array, specimen: Specimen) -> float:
         """From what each row of probes found. Unknown if the place that should be highest gave no data."""
-        tops = np.append(2 * np.flatnonzero(self._is_pin), 2 * self._count)
+        tops = self._top_rows
         highest = tops[np.where(np.isnan(levels_mm[tops]), self._levels_mm[tops], levels_mm[tops]).argmax()]
         from_below = len(self._body.bottom) and specimen.towards_sensor is None
         return float(levels_mm[highest] - (levels_mm[-1] if from_below else specimen.floor_mm))
@@ -149,7 +153,7 @@ class Gauge:
             return "cloud", kernel_struct("PlanCloud", grid=surface.struct, spacing_mm=self._pixel_mm, **poses)
         view = surface.projection.moved(T)
         return "view", kernel_struct(
-            "PlanView", view=view.struct, unproject=np.linalg.inv(view.matrix), heights=surface.measured
+            "PlanView", view=view.struct, unproject=T @ surface.projection.inverse, heights=surface.measured
         )
 
     def _flatness_mm(self, rises_mm: Array) -> float:
@@ -157,16 +161,18 @@ class Gauge:
 
         The extremes of the points themselves would show the sensor's noise. Dents are for the shape check.
         """
-        on_face = np.abs(rises_mm) < self._body.face[..., 3].ravel()
-        if on_face.sum() <= np.count_nonzero(self._body.face[..., 3]) / 2:
+        on_face = np.abs(rises_mm) < self._face_reaches_mm
+        if np.count_nonzero(on_face) <= np.count_nonzero(self._face_reaches_mm) / 2:
             return np.nan
-        bends, rises_mm, used = self._bends, np.where(on_face, rises_mm, 0), on_face.copy()
+        bends, rises_mm, used = self._bends, np.where(on_face, rises_mm, 0).astype(float), on_face.copy()
         for _ in range(2):
-            weighted = bends.T * used
-            amounts = np.linalg.solve(weighted @ bends + 1e-6 * np.eye(bends.shape[1]), weighted @ rises_mm)
-            squares = (rises_mm - bends @ amounts) ** 2
-            used &= squares <= 9 * (squares @ used) / used.sum()
-        return float(np.ptp((bends[:, 3:] @ amounts[3:])[on_face]))
+            left_out = bends.compress(~used, axis=0)
+            amounts = np.linalg.solve(_ALL_TERMS - left_out.T @ left_out, (rises_mm * used) @ bends)
+            squares = np.square(rises_mm - bends @ amounts)
+            used &= squares <= 9 * (squares @ used) / np.count_nonzero(used)
+        amounts[:3] = 0
+        heights_mm = (bends @ amounts)[on_face]
+        return float(heights_mm.max() - heights_mm.min())
 
 
 def agreed_means(rows: Array, window: float, fewest: int = CALIPERS // 4) -> Array:

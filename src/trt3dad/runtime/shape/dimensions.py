@@ -1,7 +1,5 @@
 """What is taken out to find dents, as measurements of their own: size, bow, and height above the background."""
 
-import statistics
-
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
@@ -40,7 +38,7 @@ def common_level(poses: Array, eye: Array) -> Array | None:
 def height_mm(part: Part, alignment: Alignment) -> float | None:
     """Of the template's origin, above the belt."""
     floor = floor_beside(part, alignment)
-    return None if floor is None else float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
+    return None if floor is None else _origin_above(floor, alignment)
 
 
 def floor_beside(part: Part, alignment: Alignment) -> Array | None:
@@ -49,8 +47,15 @@ def floor_beside(part: Part, alignment: Alignment) -> Array | None:
         return None
     floor, view = np.array(part.sensor.floor), part.view(alignment.viewpoint)
     floor[3] += floor[:3] @ part.cloud.origin_mm
-    above_mm = float(floor @ np.linalg.inv(alignment.T_template_part)[:, 3])
-    belt_mm = view.backdrop_mm @ floor[:3] + floor[3]
+    above_mm = _origin_above(floor, alignment)
+    belt_mm = view.backdrop_mm @ floor
     belt_mm = belt_mm[np.abs(belt_mm) < abs(above_mm) / 2 + view.step_mm]  # a clamp or a rail is not the belt
-    floor[3] -= statistics.median(belt_mm.tolist()) if len(belt_mm) > BACKDROP_SAMPLE / 8 else 0.0
+    if len(belt_mm) > BACKDROP_SAMPLE / 8:
+        belt_mm.sort()
+        floor[3] -= (belt_mm[len(belt_mm) // 2] + belt_mm[(len(belt_mm) - 1) // 2]) / 2
     return floor
+
+
+def _origin_above(plane: Array, alignment: Alignment) -> float:
+    T = alignment.T_template_part
+    return float(plane[3] - T[:3, 3] @ T[:3, :3] @ plane[:3])

@@ -25,7 +25,7 @@ _ASSUMPTIONS = (
     f"**An estimate: nothing here ran on a Jetson.** Python and numpy take {_HOST_SLOWDOWN:g} times their time on this "
     "CPU. A kernel takes the longer of two times: its time here, scaled by the two machines' peak arithmetic; and "
     f"{1 / _KERNEL_EFFICIENCY:g} times its floor, or proportionally more when launched, as on the CPU, with under "
-    f"{_FILLING_THREADS:,} threads. A launch costs {1000 * _LAUNCH_MS:.0f} µs, each further step of a graph "
+    f"{_FILLING_THREADS:,} threads. A graph's launch costs {1000 * _LAUNCH_MS:.0f} µs, each of its steps "
     f"{1000 * _GRAPH_NODE_MS:.0f} µs, and a wait for the GPU {1000 * _WAIT_MS:.0f} µs. The encoder runs at the "
     f"{_TENSOR_CORES.operations_per_s / 1e12:.1f} TFLOP/s implied by "
     "NVIDIA's 314 images a second for ViT-B/32, or reads its weights at half the memory's bandwidth if that takes "
@@ -42,13 +42,13 @@ def estimate(workload: Workload) -> Iterator[Table]:
         stages = _stages(traced, this_cpu(), _encoder_ms(workload, bank))
         stages["whole frame"] = sum(stages.values(), np.zeros(7))
         rows = [
-            [stage, f"{here:.1f}", f"{launches:.0f}", f"{waits:.0f}", *(f"{each:.1f}" for each in (*orin, sum(orin)))]
-            for stage, (here, launches, waits, *orin) in stages.items()
+            [stage, f"{here:.1f}", f"{steps:.0f}", f"{waits:.0f}", *(f"{each:.1f}" for each in (*orin, sum(orin)))]
+            for stage, (here, steps, waits, *orin) in stages.items()
         ]
         header = [
             "Stage",
             "Measured here, ms",
-            "Launches",
+            "Steps",
             "Waits",
             "Host",
             "Launching",
@@ -61,7 +61,7 @@ def estimate(workload: Workload) -> Iterator[Table]:
 
 
 def _stages(traced: Trace, cpu: Machine, encoder_ms: float) -> dict[str, Array]:
-    """For each stage: ms here, launches, waits, then the Orin's ms for the host, launching, kernels and encoder."""
+    """For each stage: ms here, steps, waits, then the Orin's ms for the host, launching, kernels and encoder."""
     stages: defaultdict[str, Array] = defaultdict(lambda: np.zeros(7))
     for name, start_s, duration_ms in traced.launch_spans:
         launches = [launch for launch in traced.launches if 0 <= launch.start_s - start_s < duration_ms / 1000]
@@ -70,10 +70,12 @@ def _stages(traced: Trace, cpu: Machine, encoder_ms: float) -> dict[str, Array]:
         calls = [call for call in traced.calls if 0 <= call.start_s - start_s < duration_ms / 1000]
         waits = sum(0 <= moment_s - start_s < duration_ms / 1000 for moment_s in traced.downloads_s)
         host_ms = _HOST_SLOWDOWN * (duration_ms - sum(call.native_ms for call in calls))
-        launching_ms = sum(_LAUNCH_MS + (call.steps - 1) * _GRAPH_NODE_MS for call in calls) + waits * _WAIT_MS
+        # Each wait sends a graph. The encoder is one too, and its images are sent before it.
+        steps, graphs = sum(call.steps for call in calls), waits + 2 * (name == "identity" and bool(calls))
+        launching_ms = graphs * _LAUNCH_MS + steps * _GRAPH_NODE_MS + waits * _WAIT_MS
         # What the identity stage spends outside its kernels is the encoder.
         orin = (0, launching_ms, 0, encoder_ms) if name == "identity" else (host_ms, launching_ms, 0, 0)
-        stages[name] += (duration_ms, len(calls), waits, *orin)
+        stages[name] += (duration_ms, steps, waits, *orin)
     between_ms = traced.total_ms - sum(span.duration_ms for span in traced.spans)
     stages["verdict"] += (between_ms, 0, 0, _HOST_SLOWDOWN * between_ms, 0, 0, 0)
     return {name: totals / traced.inspections for name, totals in stages.items()}

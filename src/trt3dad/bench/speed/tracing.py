@@ -16,7 +16,7 @@ from trt3dad.bench.speed.kernel_costs import COSTS
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
-from trt3dad.runtime.devices import Buffer, Count, CpuDevice, Span
+from trt3dad.runtime.devices import Buffer, Count, CpuDevice, Device, Span
 from trt3dad.runtime.devices.cpu import default_threads
 from trt3dad.runtime.devices.recording import Step
 from trt3dad.runtime.devices.signatures import signatures
@@ -58,7 +58,7 @@ class Launch(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One kernel, one clear, or one replay of a recording."""
+    """One kernel, clear or transfer, or one replay of a recording."""
 
     start_s: float
     native_ms: float
@@ -90,7 +90,24 @@ class _TracingDevice(CpuDevice):
 
     def download_all(self, *buffers: Buffer) -> list[Array]:
         self.downloads_s.append(time.perf_counter())
+        self.calls.append(Call(time.perf_counter(), 0.0, len(buffers)))
         return super().download_all(*buffers)
+
+    def download_later(self, buffer: Buffer) -> Callable[[], Array]:
+        """As on a GPU, it is a wait only if there is none in between."""
+        array, waits = self.view(buffer).copy(), len(self.downloads_s)
+        self.calls.append(Call(time.perf_counter(), 0.0, 1))
+
+        def fetch() -> Array:
+            if len(self.downloads_s) == waits:
+                self.downloads_s.append(time.perf_counter())
+            return array
+
+        return fetch
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        self.calls.append(Call(time.perf_counter(), 0.0, 1))
+        super().write(buffer, array)
 
     def launch(self, kernel: str, count: int | Count, /, **arguments: Any) -> None:
         super().launch(kernel, count, **arguments)
@@ -101,9 +118,8 @@ class _TracingDevice(CpuDevice):
             self.launches.append(Launch(kernel, threads, items * operations, items * moved_bytes, start_s, kernel_ms))
 
     def aside(self, run: Callable[[], None], result: Buffer) -> Callable[[], Array]:
-        """In line, so that it is timed. As on a GPU, its result comes with a later wait."""
-        run()
-        return lambda: self.view(result).copy()
+        """In line, so that it is timed."""
+        return Device.aside(self, run, result)
 
     def _run(self, step: Step) -> None:
         self._timed(partial(super()._run, step), 1)

@@ -62,7 +62,7 @@ class Cells:
     @property
     def packed(self) -> Array:
         """To upload, for the kernels that take a pointer."""
-        return np.frombuffer(self.struct, np.uint8)
+        return np.frombuffer(bytes(self.struct), np.uint8)
 
 
 def most_cells(points: int) -> int:

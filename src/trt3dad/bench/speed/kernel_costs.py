@@ -40,7 +40,8 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "sum_blocks": lambda a: (a.count, 1, _WORD),
     "scan_blocks": lambda a: (a.count, 1, 2 * _WORD),
     "keep_points": lambda a: (1, a.count, _WORD * a.count + 2 * a.kept.nbytes),
-    "flag_clean": lambda a: (a.count, _DISTANCE * a.company, _POINT + _WORD),
+    "flag_accompanied": lambda a: (a.count, _DISTANCE * a.company, _POINT + _WORD),
+    "flag_clean": lambda a: (a.count, 1, _WORD),
     "bound_blocks": lambda a: (a.count, 7, _POINT + _WORD),
     "fit_lattice": lambda a: (a.blocks, 7, 2 * _POINT),
     "keep_with_lots": lambda a: (a.count, 33, 2 * _POINT + _WORD),
@@ -68,7 +69,7 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "pool_features": lambda a: (a.centres, 4 * a.words * a.pool, _WORD * (a.pool + 8 * a.words)),
     "nearest_prototype": lambda a: (
         1,
-        3 * a.width * a.feature_count * a.prototypes,
+        2 * a.width * a.feature_count * a.prototypes,
         _WORD * a.width * (a.feature_count + a.prototypes),
     ),
     "spread_scores": lambda a: (a.count, (_DISTANCE + 5) * a.k, _POINT + _WORD * (a.k + 1)),

@@ -15,7 +15,7 @@ from trt3dad.runtime.geometry.grid import Cells, Grid, split_columns
 from trt3dad.runtime.geometry.ingest import RawPoints
 
 _SMALLEST_MM = 1e-6
-_BOUND_BLOCK = 1024
+_BOUND_BLOCK = 256
 SPACING_NEIGHBOURS = 12
 
 
@@ -77,9 +77,9 @@ class Cloud:
 def _clean(device: Device, points: Buffer, cells: Buffer, strays: Strays | None, sequel: Sequel | None) -> _Cleaned:
     grid, flags = Grid.sort(device, points, cells), new_flags(device, len(points))
     raw, (radius_mm, company) = grid.points.using(grid.starts[-1:]), strays or Strays(0.0, 1)
-    device.launch(
-        "flag_clean", raw.count, grid=grid.struct_with(None), stray_radius=radius_mm, company=company, flags=flags
-    )
+    stray = {"stray_radius": radius_mm, "company": company, "flags": flags}
+    device.launch("flag_accompanied", raw.count, points=raw, **stray)
+    device.launch("flag_clean", raw.count, grid=grid.struct_with(None), **stray)
     blocks = groups_of(len(raw), _BOUND_BLOCK)
     corners, lattice = device.empty((blocks, 2, 4)), device.empty(cells.shape, cells.dtype)
     device.launch(

@@ -4,7 +4,7 @@ import numpy as np
 
 from trt3dad.runtime.devices import Buffer, Device
 
-_BLOCK = 2048
+_BLOCK = 256  # a GPU gives a block one warp
 
 
 def groups_of(count: int, size: int) -> int:
@@ -14,7 +14,7 @@ def groups_of(count: int, size: int) -> int:
 def prefix_sum(device: Device, values: Buffer) -> Buffer:
     """Replaces each value by the sum of those before it, in place."""
     count = len(values)
-    if count <= 4 * _BLOCK:
+    if count <= 2 * _BLOCK:
         device.launch("scan_blocks", 1, block_size=count, values=values, count=count, offsets=None)
         return values
     blocks = groups_of(count, _BLOCK)

@@ -3,23 +3,37 @@
 
 INLINE bool same_place(Point a, Point b) { return (a.x == b.x) & (a.y == b.y) & (a.z == b.z); }
 
-// A stray has fewer than `company` distinct points within the radius, itself included.
+// Nearly every point has its company right after it in the order, and all lanes try that at once.
+ITEM_KERNEL flag_accompanied(Count count, const Point* points, float stray_radius, int company, int* flags) {
+  int measured = count;
+  for_each_lane(measured, [=](Lanes i) {
+    if (i.first == 0 || i.first + LANES + company > measured) return;
+    Vecs own = xyz(load(points, i)), before = xyz(load(points - 1, i));
+    Mask accompanied = i.live;
+    for (int j = 0; j < company; ++j) {
+      Vecs other = xyz(load(points + j, i));
+      accompanied &= (norm2(other - own) <= squared(stray_radius)) & (norm2(other - before) > 0.f), before = other;
+    }
+    store(flags + i.first, accompanied ? ints(1) : ints(0), i.live);
+  });
+}
+
+// Flags the other points that stay. A stray has fewer than `company` distinct points within the radius, itself included.
 ITEM_KERNEL flag_clean(Count count, Grid grid, float stray_radius, int company, int* flags) {
   int measured = count;
   for_each_item(measured, [=](int i) {
     int found = 0;
     auto repeats = [&](int j) { return j > 0 && same_place(grid.points[j], grid.points[j - 1]); };
-    if (repeats(i)) return;
+    if (flags[i] || repeats(i)) return;
     Vec centre = xyz(grid.points[i]);
     auto search = [&](int first, int last) {
       for (int j = first; j < last && found < company; ++j)
         found += (norm2(xyz(grid.points[j]) - centre) <= squared(stray_radius)) & !repeats(j);
       return found >= company;
     };
-    // Nearly every point has its company beside it in the order, and most others in the next rows of cells.
+    // Most have their company just before them in the order, or in the next rows of cells.
     auto within = [&](float radius) { return found = 0, visit_runs(grid, centre, radius, search); };
-    flags[i] = search(i, lesser(i + company, measured)) || search(greater(i - company, 0), i) ||
-               within(stray_radius / 4) || within(stray_radius);
+    flags[i] = search(greater(i - company, 0), lesser(i + company, measured)) || within(stray_radius / 4) || within(stray_radius);
   });
 }
 

@@ -194,32 +194,41 @@ INLINE void solve_in_place(float (&rows)[4][5]) {
 
 // Moves and grows each feature's outline onto its edges, with weights that narrow from step to step.
 // A feature's `forms` are its long axis, or (0, 0) if it is round, and then how far an edge may lie off its outline.
-ITEM_KERNEL fit_outlines(int count, const float* calipers, const Point* edges, const Point* forms, float* fits) {
+GROUP_KERNEL fit_outlines(int count, const float* calipers, const Point* edges, const Point* forms, float* fits) {
   constexpr int STEPS = 7;
-  for_each_item(count, [=](int feature) {
+  for_each_group(count, [=](int feature) {
+    const Floats none = floats(0.f), one = floats(1.f);
     float fit[4] = {}, support = 0.f, squares = 0.f;
     Point form = forms[feature];
+    Vec axis = {form.x, form.y, 0.f};
     for (int step = 0; step < STEPS; ++step) {
-      float width = form.z * greater(16 >> step, 1), rows[4][5] = {};
-      for (int row = 0; row < 4; ++row) rows[row][row] = 1e-3f;
-      support = squares = 0.f;
-      for (int i = feature * CALIPERS; i < (feature + 1) * CALIPERS; ++i) {
-        const float* caliper = calipers + i * CALIPER_COLUMNS;
-        Vec out = {caliper[CALIPER_OUT_X], caliper[CALIPER_OUT_Y], 0.f}, axis = {form.x, form.y, 0.f};
-        float radius = caliper[CALIPER_RADIUS], end = (dot(out, axis) > .1f) - (dot(out, axis) < -.1f);
-        Vec offset = xyz(edges[i]) - xyz(caliper) + out * radius - vec3(fit[0], fit[1], 0.f) - axis * (end * fit[3]);
-        offset.z = 0.f;
-        if (radius != 0.f) out = offset * ((radius > 0.f ? 1.f : -1.f) / sqrtf(norm2(offset) + 1e-12f));
-        float terms[5] = {out.x, out.y, 1.f, end * dot(out, axis), dot(offset, out) - radius - fit[2]};
-        if (!(magnitude(terms[4]) < width)) continue;
-        float weight = 1.f - squared(squared(terms[4] / width));
+      float width = form.z * greater(16 >> step, 1), rows[4][5];
+      Floats sums[4][5] = {}, supports = none, misses = none;
+      for (int first = feature * CALIPERS; first < (feature + 1) * CALIPERS; first += LANES) {
+        auto caliper = [&](int column) { return gather(calipers + column, (lane() + first) * (int)CALIPER_COLUMNS); };
+        Points edge = load(edges, lanes_from(first, first + LANES));
+        Vecs out = {caliper(CALIPER_OUT_X), caliper(CALIPER_OUT_Y), none};
+        Floats radius = caliper(CALIPER_RADIUS), end = dot(out, axis) > .1f ? one : dot(out, axis) < -.1f ? -one : none;
+        Vecs offset = {edge.x - caliper(CALIPER_X) - fit[0], edge.y - caliper(CALIPER_Y) - fit[1], none};
+        offset = offset + out * radius - axis * (end * fit[3]);
+        out = choose(radius != 0.f, offset * ((radius > 0.f ? one : -one) / root(norm2(offset) + 1e-12f)), out);
+        Floats miss = dot(offset, out) - radius - fit[2], weight = 1.f - squared(squared(miss / width));
+        Mask near = magnitude(miss) < width;
+        Floats terms[5] = {out.x, out.y, one, end * dot(out, axis), miss};
         for (int row = 0; row < 4; ++row)
-          for (int column = 0; column < 5; ++column) rows[row][column] += weight * terms[row] * terms[column];
-        support += 1.f, squares += squared(terms[4]);
+          for (int column = row; column < 5; ++column) sums[row][column] += near ? weight * terms[row] * terms[column] : none;
+        supports += near ? one : none, misses += near ? squared(miss) : none;
       }
+#pragma unroll
+      for (int row = 0; row < 4; ++row)
+#pragma unroll
+        for (int column = 0; column < 5; ++column)
+          rows[row][column] = column < row ? rows[column][row] : sum_lanes(sums[row][column]) + 1e-3f * (row == column);
+      support = sum_lanes(supports), squares = sum_lanes(misses);
       solve_in_place(rows);
       for (int row = 0; row < 4; ++row) fit[row] += rows[row][4];
     }
+    if (!first_lane()) return;
     float* row = fits + feature * FIT_COLUMNS;
     for (int column = 0; column < 4; ++column) row[column] = fit[column];
     row[FIT_SUPPORT] = support / CALIPERS, row[FIT_RMS] = sqrtf(squares / greater(support, 1.f));

@@ -16,7 +16,8 @@ class Prototypes:
     def __init__(self, device: Device, features: Array) -> None:
         self._device = device
         rows = np.arange(groups_of(len(features), _PANEL) * _PANEL) % len(features)  # repeats fill the last panel
-        self._panels = device.upload(features[rows].reshape(-1, _PANEL, features.shape[1]).transpose(0, 2, 1))
+        columns = np.column_stack([features, np.square(features, dtype=float).sum(axis=1) / 2])
+        self._panels = device.upload(columns[rows].reshape(-1, _PANEL, columns.shape[1]).transpose(0, 2, 1))
 
     def distances(self, features: Buffer) -> Array:
         """From each feature to its nearest prototype."""

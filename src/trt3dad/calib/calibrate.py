@@ -22,7 +22,7 @@ from trt3dad.runtime.devices import Device, DeviceName
 from trt3dad.runtime.hardware import Hardware
 from trt3dad.runtime.kit import KitPart
 from trt3dad.runtime.measure.drawing import Drawing
-from trt3dad.runtime.measure.spec import Spec
+from trt3dad.runtime.measure.spec import PART, Spec
 from trt3dad.runtime.scan import Unit
 from trt3dad.runtime.scene import Scene
 from trt3dad.runtime.settings import Settings
@@ -105,7 +105,8 @@ def add_scans(
     with closing(Hardware(device, engines)) as hardware:
         taught = _teach(hardware, settings, bank.scene, list(bank.references), inputs, drawing)
         if len(inputs) and drawing and "shape" in settings.checks:
-            _check_none_lost(drawing, taught.drawing, all(reference.is_cad for reference in bank.references))
+            from_cad_alone = all(reference.is_cad for reference in bank.references)
+            taught.report.warnings += _lost_measurements(drawing, taught.drawing, from_cad_alone)
         if bank.report.trial_scans:
             taught.report.warnings.append(
                 "the earlier trial run does not apply to the new models; repeat it with --trial"
@@ -168,20 +169,24 @@ def _specified(bank: Bank, spec: Spec) -> Drawing:
     return specify(bank.drawing.survey, only_stated(spec, bank.drawing), bank.settings, bank.drawing)
 
 
-def _check_none_lost(before: Drawing, after: Drawing | None, from_cad_alone: bool) -> None:
-    """A CAD file can promise more than the first real scans show, so there only stated tolerances must survive."""
+def _lost_measurements(before: Drawing, after: Drawing | None, from_cad_alone: bool) -> list[str]:
+    """Warns of learned ones that may go, and refuses to lose any other.
+
+    A CAD file can promise more than the first real scans show, and the shape check holds the part's size anyway.
+    """
     kept = after.callouts if after else {}
-    lost = [
-        f"{name}.{key}"
+    lost = {
+        f"{name}.{key}": limit.stated or not (from_cad_alone or name == PART)
         for name, callout in before.callouts.items()
         for key, limit in callout.limits.items()
-        if (limit.stated or not from_cad_alone) and (name not in kept or key not in kept[name].limits)
-    ]
-    if lost:
+        if name not in kept or key not in kept[name].limits
+    }
+    if any(lost.values()):
         raise BankError(
             f"with what was added to the good scans, {', '.join(lost)} would no longer be measured; "
             "scan the part again, wholly in view, or calibrate anew if the part has changed"
         )
+    return [f"{', '.join(lost)} can no longer be measured in every good scan, and left the drawing"] if lost else []
 
 
 def _ignores_anew(bank: Bank, drawing: Drawing) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.shape import TaughtShape
+from trt3dad.calib.surfels import beside_edges
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference, Report
 from trt3dad.runtime.finding import Measures
 from trt3dad.runtime.geometry.frames import frame_along, transform
+from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.shape.check import ShapeCheck
 from trt3dad.runtime.shape.deviation import Deviations, bin_of
@@ -113,7 +115,10 @@ class _Trial:
 
     def _with_holes(self, size_mm: float) -> ShapeCheck:
         surface, maps = self._template.surface, []
-        kept = _nearest(surface.surfels_mm, self._on_template_mm)[1] >= size_mm / 2
+        gaps_px = (
+            _nearest(surface.surfels_mm, self._on_template_mm)[1] - size_mm / 2
+        ) / self._preparer.sensor.spacing_mm
+        kept = gaps_px >= 0
         for each in surface.depth_maps:
             heights_mm = each.heights_mm.reshape(each.projection.shape).copy()
             down, across = np.nonzero(np.ones((25, 25)))
@@ -131,7 +136,7 @@ class _Trial:
         drilled = replace(
             surface,
             surfels_mm=surface.surfels_mm[kept],
-            normals=surface.normals[kept],
+            normals=with_w(surface.normals[kept], beside_edges(surface.normals[kept, 3], gaps_px[kept].clip(max=8))),
             edges_mm=np.vstack([surface.edges_mm, rims_mm], dtype=np.float32),
             outwards=np.vstack(
                 [surface.outwards, np.tile(-spokes.T, (len(self._on_template_mm), 1))], dtype=np.float32

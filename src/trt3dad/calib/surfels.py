@@ -87,10 +87,10 @@ def build_surface(
     sight = Sight(1, max(CLEAR_SIGMAS * variation.noise_mm, sensor.spacing_mm), SHADOW_SLOPE)
     edges_mm, outwards = _common_edges(device, layers, sensor.spacing_mm)
 
-    if len(edges_mm):  # the last bin also rises by one for each pixel that a surfel lies nearer an edge
-        surfels_mm, shift = faces.points_mm[rows], 3 * (len(steps) - 1)
+    if len(edges_mm):
+        surfels_mm = faces.points_mm[rows]
         gaps = np.linalg.norm(edges_mm[nearest_rows(device, edges_mm, surfels_mm, 1)[:, 0]] - surfels_mm, axis=1)
-        bins[rows] += (7 - (gaps / sensor.spacing_mm).astype(np.int32) - (bins[rows] >> shift)).clip(0) << shift
+        bins[rows] = beside_edges(bins[rows], gaps / sensor.spacing_mm)
 
     def surface_of(rows: Array) -> Surface:
         surfels_mm, directions = with_w(faces.points_mm[rows], 0), with_w(normals[rows], bins[rows])
@@ -109,6 +109,12 @@ def build_surface(
     pieces = np.split(normals, np.cumsum(np.bincount(owners))[:-1])
     oriented = [replace(layer, outward=piece) for layer, piece in zip(layers, pieces, strict=True)]
     return Built(surface_of(rows), 1 / np.maximum(chances[rows], 0.01), oriented)
+
+
+def beside_edges(bins: Array, gaps_px: Array) -> Array:
+    """A surfel's last bin rises by one for each pixel that it lies nearer an edge."""
+    bins = bins.astype(np.int32)
+    return np.asarray(bins + ((7 - gaps_px.astype(np.int32) - (bins >> 9)).clip(0) << 9))
 
 
 def _contradicted(device: Device, common: Surface, rare: Surface) -> Array:

@@ -54,9 +54,10 @@ def test_a_place_is_loosened_by_the_other_scans_only():
     sample, _, rows = noise_sample(rng)
     values = rng.normal(size=rows.shape) + 8 * (rows == 100) * rng.normal(size=(5, 1))
     values[2] += 8 * (rows[2] == 300)
-    places = sample.fit_places(values.ravel())
+    places = sample.fit_places(values.ravel(), presumed=2.0 * (rows.ravel() == 200))
     assert places[-1, 100] > 3
     assert places[2, 300] == pytest.approx(1)  # a scan's own flaw does not excuse it
+    assert 1.1 < places[-1, 200] < 5**0.5
     assert np.median(places) == pytest.approx(1)
 
 

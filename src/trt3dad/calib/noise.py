@@ -1,18 +1,20 @@
 """Learns the noise model from held-out scans. A few scans say little about one place, and much about the sensor."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from trt3dad.calib.tuning import CAUTIONS, FEW_POINTS, OUTLYING, RARE_RESPONSE, UNSEEN
+from trt3dad.calib.tuning import CAUTIONS, FACE_LEVEL, FEW_POINTS, OUTLYING, RARE_RESPONSE, UNSEEN
 from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
-from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.components import label_pixels
+from trt3dad.runtime.shape.deviation import Deviations, Noise, bin_of
 from trt3dad.runtime.shape.template import NoiseModel, Patches
 from trt3dad.runtime.shape.tuning import CLIP
 
-_FALLING = ("INCIDENCE", "EDGE_ACROSS", "EDGE_DOWN")  # the features whose higher bins are the calmer ones
+_FALLING = ("INCIDENCE", "EDGE_ACROSS", "EDGE_DOWN", "FOOT")  # the features whose higher bins are the calmer ones
 
 
 class Sample:
@@ -58,16 +60,17 @@ class Sample:
     def spreads(self, factors: Array) -> Array:
         return np.asarray(np.take_along_axis(factors, self._digits, axis=1).prod(axis=0)[self._kinds])
 
-    def fit_places(self, normalised: Array) -> Array:
+    def fit_places(self, normalised: Array, presumed: Array) -> Array:
         """(scans + 1, patches): how much more good parts vary at each patch, without each scan and then with all.
 
         Only what chance does not explain counts, and that the more the fewer scans there are, as in Student's t.
-        A patch that few scans saw may vary in ways that they do not show.
+        A patch that few scans saw may vary in ways that they do not show. What is `presumed` counts in any case.
         """
         means = self._around(np.square(normalised)) / np.maximum(self._points_around, 1)
         seen = np.minimum(self._points_around / FEW_POINTS, 1)
         scans, total = (each.sum(axis=0) - np.vstack([each, np.zeros(each.shape[1])]) for each in (seen, seen * means))
         unknown = UNSEEN * (np.exp(-scans) - np.exp(-scans.max(axis=1, keepdims=True)))
+        unknown += self._around(np.square(presumed)).sum(axis=0) / np.maximum(self._points_around.sum(axis=0), 1)
         scans = np.maximum(scans, 1)
         excess = np.maximum(total / scans - 1 - 2 * np.sqrt(2 / scans), 0)
         return np.asarray(np.sqrt(1 + unknown + (1 + 12 / scans) * excess))
@@ -93,31 +96,39 @@ def learn_noise(
         raise ScanError("one of them has no point that the others can judge")
     sample = Sample(bins, rows, patches.rings[0])
 
-    def learn(column: int, values: Array, power: int) -> Array:
+    def learn(column: int, values: Array, power: int, to_levels: Array | float = 0.0) -> Array:
         values = np.where(values == 0, np.float32(1e-6), values)  # exact scans would leave no spread to divide by
         factors[..., column] = sample.fit_factors(values, power)
-        normalised = values / sample.spreads(factors[..., column])
-        places[..., column] = sample.fit_places(normalised)
-        return np.asarray(normalised / places[..., column].ravel()[sample.places])
+        spreads = sample.spreads(factors[..., column])
+        places[..., column] = sample.fit_places(values / spreads, to_levels / spreads)
+        return np.asarray(values / spreads / places[..., column].ravel()[sample.places])
+
+    def respond(scan: Deviations, row: int) -> Array:
+        noise = Noise(device, NoiseModel(factors, places[row], usual_mm, clip), rings)
+        return device.download(scan.respond(noise).filtered)[1:, cells[row]] * scan.sparseness
 
     learn(0, np.concatenate([each / scan.gain for each, scan in zip(distances_mm, scans, strict=True)]), power=2)
     usual_mm = float(np.median(sample.spreads(factors[..., 0])[::97]))
     # As high as leaves one false point under the limit: a patch averages several, and smooth noise widens the filters.
     clip = CLIP * (1.5 if by_patches else min(max(usual_mm / white_mm, 1), 3))
-    responses = np.hstack(
-        [
-            device.download(
-                scan.respond(Noise(device, NoiseModel(factors, places[row], usual_mm, clip), rings)).filtered
-            )[1:, cells[row]]
-            * scan.sparseness
-            for row, scan in enumerate(scans)
-        ]
-    )
+    responses = np.hstack([respond(scan, row) for row, scan in enumerate(scans)])
+    to_levels = np.hstack([respond(_with_levels(scan, FACE_LEVEL * usual_mm), row) for row, scan in enumerate(scans)])
     firsts = np.cumsum([0, *map(len, cells[:-1])])
-    for column, (values, caution) in enumerate(zip(responses, CAUTIONS[by_patches], strict=True), start=1):
+    for column, caution in enumerate(CAUTIONS[by_patches], start=1):
         # Filters' tails differ, so each is scaled to its usual largest response in a good scan.
-        largest = np.maximum.reduceat(learn(column, values, power=4), firsts)
+        largest = np.maximum.reduceat(learn(column, responses[column - 1], 4, to_levels[column - 1]), firsts)
         factors[0, :, column] *= (usual := caution * max(np.median(largest), 1))
         # One rare response widens its own filter, and not the limit that all of them share.
         places[..., column] *= max(RARE_RESPONSE[by_patches] * largest.max() / usual, 1)
     return [NoiseModel(factors, each, usual_mm, clip) for each in places]
+
+
+def _with_levels(scan: Deviations, level_mm: float) -> Deviations:
+    """As if its only deviation were that each face but the largest had been made that much too high."""
+    cells, bins = scan.device.download_all(scan.cells, scan.bins)
+    distances_mm = np.zeros(len(cells), np.float32)
+    inside = (cells >= 0) & (bin_of(bins, "EDGE_ACROSS") > 0) & (bin_of(bins, "EDGE_DOWN") > 0)
+    if scan.image and inside.any():
+        faces = label_pixels(cells[inside], scan.image.shape[1])
+        distances_mm[inside] = level_mm * (faces != np.bincount(faces).argmax())
+    return replace(scan, residuals=scan.residuals._replace(distances_mm=scan.device.upload(distances_mm)))

@@ -98,7 +98,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         for radius, factor in windows
     ]
     blank = Noise(
-        device, NoiseModel(np.ones((1, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
+        device, NoiseModel(np.ones((9, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
     )
 
     def fit(others: list[Layer]) -> _Fold:

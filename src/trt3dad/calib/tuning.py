@@ -46,6 +46,8 @@ FEW_POINTS = 30
 """A bin with so many points is trusted by half."""
 UNSEEN = 8.0
 """The variance added at a patch that no held-out scan saw. Each scan that saw it divides that by e."""
+FACE_LEVEL = 0.35
+"""Times the noise: the spread in the height of a face that steps part from the others, which few scans may not show."""
 CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.4, 1.6, 1.6, 2.0, 1.6, 1.3)
 """By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
 varies more, and so does an excess, which few points make up. On patches it also spans faces that the pose leaves a

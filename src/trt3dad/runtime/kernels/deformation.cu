@@ -1,4 +1,5 @@
 // Fits a placement's polynomial by Gauss-Newton steps: write_equations, multiply_rows, then step_deformation.
+#include "bins.h"
 #include "deformation.h"
 #include "solving.h"
 #include "template.h"
@@ -21,14 +22,17 @@ ITEM_KERNEL write_equations(Count count, const Point* points, const Point* place
   int stride = row_stride(count);
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches, i);
-    Vecs normal = xyz(gather(surfels.normals, match));
+    Points disc = gather(surfels.normals, match);
+    Vecs normal = xyz(disc);
     DiscOffset offset = offset_from_disc(xyz(load(placed, i)), xyz(gather(surfels.grid.points, match)), normal,
                                          floats(surfels.radius_mm));
     // An edge is known to a fraction of a pixel only, however little the noise.
     Points given = load(points, i);
     Floats tolerance = given.w < 0.f ? floats(greater(tolerance_mm, surfels.radius_mm)) : floats(tolerance_mm);
     Floats weight = 1.f / (1.f + norm2(offset.shortest) / squared(tolerance));
-    weight *= given.w < 0.f ? floats(edge_weight) : floats(1.f);
+    // A sensor bends a face within a few pixels of its edge, and that must not set a small face's height.
+    Mask at_rim = bin_of(truncated(disc.w), BORDER - CURVATURE) >= (closed ? BINS : BINS - 3);
+    weight *= given.w < 0.f ? floats(edge_weight) : at_rim ? floats(.25f) : floats(1.f);
     // A whole surface has no end, so a point beside its disc is off it too.
     Mask beside = offset.reach > (closed ? surfels.radius_mm : INFINITY);
     Floats distance = root(norm2(offset.shortest));

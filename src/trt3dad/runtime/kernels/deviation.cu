@@ -14,28 +14,31 @@ constexpr int LEVELS = 5;  // of the blur
 constexpr int PATCH_NEIGHBOURS = 6;
 constexpr float QUANTA = 1024.f;  // sums are whole numbers, so that atomics add them exactly
 
-// How many pixels lie between each one and the nearest step in depth: along its row, plus BINS times along its column.
-// The same for the nearest cliff follows in the next bits. A pixel between a step down to it and one down from it
-// lies on a wall, and gets -1.
+// A pixel's word has its bins from EDGE_ACROSS to FOOT and its falls, with its distances to a cliff in place of the
+// surfel's bins. One between a step down to it and a step down from it lies on a wall, and gets -1.
 ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, float step_mm, float cliff_mm, int* distances) {
   for_each_lane(count, [=](Lanes i) {
     with_stencil(i, count, width, EDGE_REACH, [&](auto at) {
+      Ints to_foot = ints(EDGE_REACH);
       auto along = [&](int across, int down) {
-        Ints to_step = ints(EDGE_REACH), to_cliff = to_step;
+        Ints to_step = ints(EDGE_REACH), to_cliff = to_step, fall = ints(NO_FALL);
         for (int far = EDGE_REACH - 1; far >= 0; --far)
           for (int side = -1; side <= 1; side += 2) {
-            Floats step = at(heights, side * far * across, side * far * down) -
-                          at(heights, side * (far + 1) * across, side * (far + 1) * down);
+            Floats nearer = at(heights, side * far * across, side * far * down);
+            Floats step = nearer - at(heights, side * (far + 1) * across, side * (far + 1) * down);
             to_step = magnitude(step) > step_mm ? ints(far) : to_step;
             to_cliff = magnitude(step) > cliff_mm ? ints(far) : to_cliff;
+            to_foot = (step < -cliff_mm) & (nearer > 0.f) ? lesser(to_foot, ints(far)) : to_foot;
+            fall = step > step_mm ? ints(side < 0 ? BEFORE : BEHIND) : step < -step_mm ? ints(NO_FALL) : fall;
           }
-        return to_step + BINS * BINS * to_cliff;
+        return (to_step << 3 * EDGE_ACROSS | to_cliff << 3 * CURVATURE) << 3 * down | fall << (3 * FEATURES + 2 * down);
       };
       auto wall = [&](int across, int down) {
         Floats before = at(heights, -across, -down) - at(heights, 0, 0), after = at(heights, 0, 0) - at(heights, across, down);
         return (lesser(before, after) > step_mm) | (greater(before, after) < -step_mm);
       };
-      store(distances + i.first, wall(1, 0) | wall(0, 1) ? ints(-1) : along(1, 0) + BINS * along(0, 1), i.live);
+      Ints word = along(1, 0) | along(0, 1);
+      store(distances + i.first, wall(1, 0) | wall(0, 1) ? ints(-1) : word | to_foot << 3 * FOOT, i.live);
     });
   });
 }
@@ -67,7 +70,7 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     if (sampling.pixels && sampling.closed) {
       // One side leaves the pose some play, and a whole template has no edges to take it up. That shows at its creases.
       Ints to_steps = gather(sampling.edge_distances, greater(load(sampling.pixels, i), ints(0)));
-      Mask near_step = (to_steps < 0) | (lesser(to_steps % BINS, to_steps / BINS % BINS) < EDGE_REACH - 1);
+      Mask near_step = (to_steps < 0) | (lesser(bin_of(to_steps, EDGE_ACROSS), bin_of(to_steps, EDGE_DOWN)) < EDGE_REACH - 1);
       judged &= !(near_step & ((bin_of(found, CURVATURE) > 1) | (aside >= 1.f)));
     } else if (sampling.pixels) {
       cell = load(sampling.pixels, i);
@@ -77,7 +80,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       Ints to_steps = gather(sampling.edge_distances, greater(cell, ints(0)));
       judged &= to_steps >= 0;
       to_steps = greater(to_steps, ints(0));
-      found |= (at_rim ? to_steps % (BINS * BINS) : to_steps / (BINS * BINS)) << 3 * EDGE_ACROSS;
+      Ints to_cliffs = to_steps & 63 << 3 * CURVATURE;
+      found |= at_rim ? to_steps - to_cliffs : to_cliffs >> 3 * (CURVATURE - EDGE_ACROSS) | (to_steps & 7 << 3 * FOOT);
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
       // Further in, the step is the scan's own: a chip must not excuse itself.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
@@ -85,7 +89,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       // So may one whose ray passes beside the template's face, and not through it.
       Floats sideways_mm = magnitude(load(distances, i)) * root(greater(1.f - cosine * cosine, floats(0.f)));
       Mask through_face = sideways_mm < cosine * floats(BINS - bin_of(found, BORDER)) * sampling.view.pixel_mm;
-      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_end) & through_face;
+      Mask glimpsed = bin_of(found, SUPPORT) == BINS - 1;  // the good views left too few points there to know its shape
+      judged = judged & (cosine > 1.f / BINS) & !(at_step & at_end) & through_face & !glimpsed;
     }
     for (int box = 0; box < sampling.ignored_count; ++box) {
       Vecs inside = transformed(sampling.ignored + 3 * box, point);
@@ -103,6 +108,24 @@ struct Binned {
   int cell_count;
 };
 
+constexpr int BIAS_SUMS = 2 * EDGE_REACH * 2;  // by axis and distance: a sum and a count
+
+// A sensor lifts the rims that fall away to one side, and lowers those that fall to the other. This takes the mean of
+// that off the distances along the axis before, and sums it along this one. A burr along one side is left half on each.
+ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, float most_mm, int* sums, float* distances) {
+  for_each_item(count, [=](int i) {
+    int falls = bins[i] >> 3 * FEATURES;
+    if (!falls || cells[i] < 0) return;
+    for (int each = greater(axis - 1, 0); each <= lesser(axis, 1); ++each) {
+      int fall = falls >> 2 * each & 3, *sum = sums + 2 * (each * EDGE_REACH + bin_of(bins[i], EDGE_ACROSS + each));
+      if (fall == NO_FALL) continue;
+      float unit_mm = fall == BEFORE ? most_mm : -most_mm;
+      if (each < axis) distances[i] -= unit_mm * sum[0] / (QUANTA * (sum[1] + BINS));
+      else atomic_add(sum, (int)(clamped(distances[i] / unit_mm, -1.f, 1.f) * QUANTA)), atomic_add(sum + 1, 1);
+    }
+  });
+}
+
 struct Noise {
   const float* tables;
   const float* places;  // a row for each patch: how much more good parts vary there
@@ -115,7 +138,7 @@ struct Noise {
 INLINE float spread(const Noise& noise, int bins, int patch, int filter) {
   const float* tables = noise.tables + filter;
   return tables[bins % TABLE_ROWS * FILTERS] * tables[(TABLE_ROWS + bins / TABLE_ROWS % TABLE_ROWS) * FILTERS] *
-         tables[(2 * TABLE_ROWS + bins / TABLE_ROWS / TABLE_ROWS) * FILTERS] * noise.places[patch * FILTERS + filter];
+         tables[(2 * TABLE_ROWS + bins / TABLE_ROWS / TABLE_ROWS % TABLE_ROWS) * FILTERS] * noise.places[patch * FILTERS + filter];
 }
 
 // Adds each point's clipped distance over its σ to its cell, weighted by 1/σ.
@@ -133,8 +156,24 @@ ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise
   });
 }
 
-ITEM_KERNEL tallies_to_sums(int count, const int* tallies, float* sums) {
-  for_each_lane(count, [=](Lanes i) { store(sums + i.first, floats(load(tallies, i)) / QUANTA, i.live); });
+// False points gather at glints and walls, so a pixel's clip falls with each neighbour that was not judged.
+// `width` is 0 where the cells are no sensor's own pixels.
+ITEM_KERNEL tallies_to_sums(int count, const int* tallies, int width, Noise noise, float* sums) {
+  for_each_lane(count, [=](Lanes i) {
+    auto tally = [&](int channel) { return floats(load(tallies + channel * count + i.first, i.live)) / QUANTA; };
+    Floats weight = tally(WEIGHT), clip = floats(INFINITY);
+    if (width && any_nearby(weight > 0.f))
+      with_stencil(i, count, width, 1, [&](auto at) {
+        Floats gaps = floats(0.f);
+        for (int n = 0; n < 9; ++n)
+          gaps += float_bits(at((const float*)tallies + WEIGHT * count, n % 3 - 1, n / 3 - 1)) == 0 ? floats(1.f) : floats(0.f);
+        clip = gaps > 0.f ? (noise.clip + (noise.excess_from + 1.f) * gaps) / (1.f + gaps) : clip;
+      });
+    Floats most = clip * root(weight + 1e-9f);
+    store(sums + WEIGHTED_SUM * count + i.first, clamped(tally(WEIGHTED_SUM), -most, most), i.live);
+    store(sums + WEIGHT * count + i.first, weight, i.live);
+    store(sums + EXCESS_SUM * count + i.first, lesser(tally(EXCESS_SUM), clip - noise.excess_from), i.live);
+  });
 }
 
 // One level of the à trous blur: the taps 1, 2, 1 both ways, `stride` pixels apart.
@@ -211,7 +250,7 @@ ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Points a = gather(tables + half, 2 * (bins & (rows - 1))), b = gather(tables + half, 2 * (rows + (bins >> 9 & (rows - 1))));
-      Points c = gather(tables + half, 2 * (2 * rows + (bins >> 18))), d = gather(places + half, 2 * patch);
+      Points c = gather(tables + half, 2 * (2 * rows + (bins >> 18 & (rows - 1)))), d = gather(places + half, 2 * patch);
       auto weigh = [&](int filter, Floats spread) {
         Floats response = gather(responses + (4 * half + filter) * points.cell_count, greater(cell, ints(0)));
         score = greater(score, response / spread);

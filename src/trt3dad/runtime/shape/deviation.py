@@ -56,6 +56,8 @@ class Deviations:
     clearances: Buffer | None
     """How far each stands out into the good views' air."""
     image: Projection | None
+    own_pixels: bool
+    """Whether each pixel of that image is one of the sensor's, so that an empty one is a gap."""
     gain: float
     """How much noisier than the good scans this one is."""
     sparseness: float
@@ -100,6 +102,13 @@ class Deviations:
         clearances = (
             index.free_space.clearances(residuals.placed, residuals.distances_mm, bins, cells) if image else None
         )
+        if image:
+            sums = device.zeros(kernel_constant("BIAS_SUMS"), np.int32)
+            for axis in range(3):
+                device.launch(
+                    "unbias_rims", count, bins=bins, cells=cells, axis=axis, most_mm=2 * view.step_mm, sums=sums,
+                    distances=residuals.distances_mm,
+                )  # fmt: skip
         gain = min(max(alignment.noise_mm / index.surface.noise_mm, 1.0), NOISIEST)
         return cls(
             device,
@@ -109,6 +118,7 @@ class Deviations:
             cells,
             clearances,
             image,
+            part.camera is not None,
             gain,
             min(part.spacing_mm / part.sensor.spacing_mm, 1.0),
         )
@@ -130,7 +140,10 @@ class Deviations:
         )  # fmt: skip
         # A patch is as wide as the first blur of the pixels, so its sums are its first level.
         levels = device.empty((kernel_constant("LEVELS") + bool(width), channels, cells))
-        device.launch("tallies_to_sums", channels * cells, tallies=found.tallies, sums=levels)
+        device.launch(
+            "tallies_to_sums", cells, tallies=found.tallies, width=width * self.own_pixels,
+            noise=noise.struct(self.gain), sums=levels,
+        )  # fmt: skip
         for level in range(len(levels) - 1):
             blur = {"sums": levels[level:], "channels": channels - (level > 0), "blurred": levels[level + 1 :]}
             if width:
@@ -151,13 +164,7 @@ class Deviations:
 
 def _joint_tables(factors: Array) -> Array:
     """The factors of three features at a time, multiplied out, so that a point needs three look-ups."""
-    padded = np.ones((9, *factors.shape[1:]), np.float32)
-    padded[: len(factors)] = factors
-    return np.asarray(
-        np.einsum("ta...,tb...,tc...->tabc...", padded[2::3], padded[1::3], padded[::3]).reshape(
-            3, -1, *factors.shape[2:]
-        )
-    )
+    return np.asarray(np.einsum("taf,tbf,tcf->tabcf", factors[2::3], factors[1::3], factors[::3]))
 
 
 def bin_of(bins: Array, feature: str) -> Array:

@@ -17,17 +17,11 @@ struct Placement {
 
 INLINE Vecs posed(const Placement& placement, Vecs v) { return placement.pose ? transformed(placement.pose, v) : v; }
 
-// Far from the part the polynomial levels off.
-INLINE Vecs scaled(const Placement& placement, Vecs point) {
-  auto along = [&](Floats mm) { return clamped(mm * placement.per_mm, floats(-2.f), floats(2.f)); };
-  return {along(point.x), along(point.y), along(point.z)};
-}
-
-// Calls visit(term, value).
+// Calls visit(term, value). Far from the part the polynomial levels off.
 template <class Visit>
 INLINE void visit_terms(const Placement& placement, Vecs point, Visit visit) {
-  Vecs v = scaled(placement, point);
-  Floats factors[] = {floats(1.f), v.x, v.y, v.z};
+  auto scaled = [&](Floats mm) { return clamped(mm * placement.per_mm, floats(-2.f), floats(2.f)); };
+  Floats factors[] = {floats(1.f), scaled(point.x), scaled(point.y), scaled(point.z)};
   int term = 0;
 #pragma unroll
   for (int a = 0; a < 4; ++a)
@@ -38,18 +32,13 @@ INLINE void visit_terms(const Placement& placement, Vecs point, Visit visit) {
   visit(term, squared(squared(factors[1])));
 }
 
-// The same terms, nested as in Horner's rule.
 INLINE Vecs shift_at(const Placement& placement, Vecs point) {
-  Vecs v = scaled(placement, point);
-  Floats yy = v.y * v.y, yz = v.y * v.z, zz = v.z * v.z;
-  auto along = [&](const float* c) {
-    Floats of_xx = c[4] + c[10] * v.x + c[11] * v.y + c[12] * v.z + c[20] * squared(v.x);
-    Floats of_x = c[1] + c[5] * v.y + c[6] * v.z + c[13] * yy + c[14] * yz + c[15] * zz;
-    Floats of_y = c[2] + c[7] * v.y + c[8] * v.z + c[16] * yy + c[17] * yz + c[18] * zz;
-    Floats of_z = c[3] + c[9] * v.z + c[19] * zz;
-    return c[0] + of_z * v.z + of_y * v.y + (of_x + of_xx * v.x) * v.x;
-  };
-  return {along(placement.coefficients), along(placement.coefficients + TERMS), along(placement.coefficients + 2 * TERMS)};
+  Vecs shift{};
+  visit_terms(placement, point, [&](int term, Floats value) {
+    const float* by_axis = placement.coefficients + term;
+    shift = shift + vec3(by_axis[0], by_axis[TERMS], by_axis[2 * TERMS]) * value;
+  });
+  return shift;
 }
 
 INLINE Floats node_weight(const Placement& placement, int node, Vecs point) {

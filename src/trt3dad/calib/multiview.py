@@ -9,11 +9,12 @@ from trt3dad.calib.initial_poses import initial_poses
 from trt3dad.calib.layers import Layer, thinned_layers
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.surfels import Variation, build_surface
-from trt3dad.calib.tuning import CONTRADICTS, FLEX, JOINS, LOOSE, OVERLAPS, RIGID_BOW, TEMPLATE_POINTS
+from trt3dad.calib.tuning import CLEAR_SIGMAS, CONTRADICTS, FLEX, JOINS, LOOSE, OVERLAPS, RIGID_BOW, TEMPLATE_POINTS
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment, Target, align
+from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import CONVINCING, ON_SURFACE, UNCONTRADICTED
 from trt3dad.runtime.sensor import SensorModel
@@ -106,10 +107,8 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
             alignment = align(part := preparer.part(reference), [target])
             if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
                 continue
-            if (
-                alignment.noise_mm > max(_alike_mm(sensor), group.allowed.noise_mm)
-                or alignment.form.bow_mm > 4 * FLEX * sensor.size_mm
-            ):
+            unlike = group.allowed.flex_mm and alignment.noise_mm > _alike_mm(sensor)
+            if unlike or alignment.form.bow_mm > 4 * FLEX * sensor.size_mm:
                 continue  # enough deformation makes any shape fit any other
             if _contradiction(part, alignment) < CONTRADICTS + loose_rim:
                 offers.append((alignment, Layer.aligned(reference, part, alignment, most_points)))
@@ -132,7 +131,11 @@ def _contradiction(part: Part, alignment: Alignment) -> float:
     """The share of a view that is missing, extra or blind. Two different faces can share a plane, but little else."""
     if alignment.viewpoint is None:
         return 0.0
-    presence = by_sight(part, alignment, Deviations.of(part, alignment), alignment.target.index.free_space)
+    index = alignment.target.index
+    air, clear_mm = index.free_space, CLEAR_SIGMAS * alignment.noise_mm
+    if clear_mm > air.sight.clear_mm:  # smooth noise shows only now, between two scans
+        air = FreeSpace(part.device, index.surface.depth_maps, replace(air.sight, clear_mm=clear_mm))
+    presence = by_sight(part, alignment, Deviations.of(part, alignment), air)
     return max(
         float(presence.missing.weights.sum() + presence.extra.weights.sum()) / len(part.cloud),
         len(presence.blind.cells) / len(part.cloud) / 10,

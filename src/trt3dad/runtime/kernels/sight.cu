@@ -34,8 +34,10 @@ ITEM_KERNEL measure_clearances(Count count, const Point* placed, const float* di
       Pixel<Floats> at = projected(maps.matrices + 16 * view, point);
       Ints row = truncated(clamped(at.row, floats(0.f), floats(layout[1] - 1.f)));
       Ints column = truncated(clamped(at.column, floats(0.f), floats(layout[2] - 1.f)));
-      Ints pixel = (inland ? row + layout[1] : row) * layout[3] + column;
-      Floats clearance_mm = at.height_mm - gather(maps.heights + layout[0], off ? pixel : ints(0));
+      auto above = [&](Ints row) { return at.height_mm - gather(maps.heights + layout[0], off ? row * layout[3] + column : ints(0)); };
+      // What fills a hole is level with its rim. A point well below that is on a wall, which this view may have grazed.
+      Floats clearance_mm = above(row);
+      clearance_mm = inland & (clearance_mm > -maps.radius * maps.clear_mm) ? above(row + layout[1]) : clearance_mm;
       Mask pictured = (at.row >= 0.f) & (at.row < (float)layout[1]) & (at.column >= 0.f) & (at.column < (float)layout[2]);
       Mask clear = off & (clearance_mm > maps.clear_mm) & (layout[4] ? off : pictured);
       votes += clear ? ints(1) : ints(0), sum_mm += clear ? clearance_mm : floats(0.f);

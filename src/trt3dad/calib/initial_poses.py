@@ -17,11 +17,17 @@ _LANDMARKS = 3000
 _CLEAR_AXIS = 1.25  # the ratio of two variances from which their axes cannot be mistaken
 _MOST_SYMMETRIES, _FACTORS, _CLOSING_ROUNDS = 96, 8, 4
 _NEARLY = 0.25  # poses that cost more than this are told apart by any sample
-_NEAR_A_TAUGHT_SIDE = np.cos(np.radians(40))
+_NEAR_A_TAUGHT_SIDE = np.radians(40)
+SIDES_APART = np.radians(18)
 
 
-def initial_poses(index: SurfaceIndex, viewpoints_mm: Sequence[Array], T_template_fixture: Array) -> InitialPoses:
-    """Without viewpoints the template is a whole surface, which can be seen from any side."""
+def initial_poses(
+    index: SurfaceIndex, viewpoints_mm: Sequence[Array], T_template_fixture: Array, up: Array | None = None
+) -> InitialPoses:
+    """Without viewpoints the template is a whole surface, which can be seen from any side.
+
+    `up` is the belt's normal, if the part always rests on it in one way.
+    """
     surface = index.surface
     points_mm, normals = surface.landmarks(_LANDMARKS)
     T_template_principal = principal_frame(points_mm)
@@ -32,7 +38,7 @@ def initial_poses(index: SurfaceIndex, viewpoints_mm: Sequence[Array], T_templat
         turns = np.concatenate([turns, _all_turns(42, 12)])
     return InitialPoses(
         whole=T_template_principal @ transform(turns),
-        sided=_sided_starts(index, points_mm, normals, viewpoints_mm),
+        sided=_sided_starts(index, points_mm, normals, viewpoints_mm, up),
         symmetries=_symmetries(index, points_mm, T_template_principal),
         T_template_fixture=T_template_fixture,
     )
@@ -48,16 +54,21 @@ def _all_turns(directions: int, steps: int) -> Array:
     return np.concatenate([frame_along(direction) @ spins(steps) for direction in spread_directions(directions)])
 
 
-def _sided_starts(index: SurfaceIndex, points_mm: Array, normals: Array, viewpoints_mm: Sequence[Array]) -> Array:
+def _sided_starts(
+    index: SurfaceIndex, points_mm: Array, normals: Array, viewpoints_mm: Sequence[Array], up: Array | None
+) -> Array:
     """For each side, the centroid of what is seen from there is where a scan's centroid belongs."""
     surface, centre = index.surface, points_mm.mean(axis=0)
     sides, distance_mm = spread_directions(56), 4 * surface.size_mm
     if viewpoints_mm:
         sights = np.array(viewpoints_mm) - centre
         taught = sights / np.linalg.norm(sights, axis=1, keepdims=True)
-        taught = taught[~np.tril(taught @ taught.T > np.cos(np.radians(12)), -1).any(axis=1)]
-        nearness = (sides @ taught.T).max(axis=1)
-        sides = np.vstack([taught, sides[(nearness > _NEAR_A_TAUGHT_SIDE) & (nearness < np.cos(np.radians(15)))]])
+        near = (sides @ taught.T).max(axis=1) > np.cos(_NEAR_A_TAUGHT_SIDE)
+        if up is not None:  # it can only turn and slide, so it is never seen much more steeply than it was
+            near &= sides @ up > np.cos(np.arccos((taught @ up).min().clip(-1, 1)) + SIDES_APART)
+        candidates, sides = np.vstack([taught, sides[near]]), taught[:1]
+        for side in candidates:
+            sides = np.vstack([sides, side]) if (sides @ side).max() < np.cos(SIDES_APART) else sides
         distance_mm = min(float(np.median(np.linalg.norm(sights, axis=1))), 50 * surface.size_mm)
     starts, gap_mm = [], surface.spacing_mm * (len(surface.surfels_mm) / len(points_mm)) ** 0.5
     for side in sides:

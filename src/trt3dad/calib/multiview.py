@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trt3dad.calib.initial_poses import initial_poses
+from trt3dad.calib.initial_poses import SIDES_APART, initial_poses
 from trt3dad.calib.layers import Layer, thinned_layers
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.surfels import Variation, build_surface
 from trt3dad.calib.tuning import CLEAR_SIGMAS, CONTRADICTS, FLEX, JOINS, LOOSE, OVERLAPS, RIGID_BOW, TEMPLATE_POINTS
+from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
@@ -47,7 +48,14 @@ class Group:
         index, first = SurfaceIndex(preparer.device, surface), self.layers[0]
         viewpoints_mm = [layer.viewpoint.place_mm(surface.size_mm) for layer in self.layers if layer.viewpoint]
         T_template_scan = first.T_template_part @ transform(shift=-preparer.part(first.reference).cloud.origin_mm)
-        return Target(index, initial_poses(index, viewpoints_mm, T_template_scan))
+        return Target(index, initial_poses(index, viewpoints_mm, T_template_scan, self._up(preparer.sensor)))
+
+    def _up(self, sensor: SensorModel) -> Array | None:
+        """The belt's normal in the template's frame, if enough scans show that the part neither rolls nor tips."""
+        if sensor.floor is None or len(self.layers) < 3:
+            return None
+        ups = np.array([layer.T_template_part[:3, :3] @ sensor.floor[:3] for layer in self.layers])
+        return ups[0] if (ups @ ups[0]).min() > np.cos(SIDES_APART / 4) else None
 
     def draft(self, preparer: Preparer, layers: Sequence[Layer]) -> Surface:
         thinned, sensor = thinned_layers(layers, _DRAFT_POINTS), preparer.sensor

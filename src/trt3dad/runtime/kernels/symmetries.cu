@@ -6,11 +6,11 @@
 // A probe's `w`. The two of an edge follow each other.
 enum ProbeKind { FACE_PROBE, INSIDE_EDGE, OUTSIDE_EDGE };
 
-// Motions are refined on so many of the probes that fit worst, and tried on four times that. As many anchors, from all
-// over the scan, go before them.
+// Motions are refined on so many of the probes that fit worst, and tried on four times that. Up to as many anchors, from
+// all over the scan, go before them.
 constexpr int TELLTALES = 96;
 constexpr int MOST_TRIED = 5 * TELLTALES;
-enum TelltaleCount { TRIED, CAUSES, TRIED_MOTIONS, MOVED, TELLTALE_COUNTS };
+enum TelltaleCount { ANCHORS, TRIED, CAUSES, TRIED_MOTIONS, MOVED, TELLTALE_COUNTS };
 
 // A small feature has few points in the working cloud, but all of its edge: so a pixel to each side of that counts.
 // The eye's `w` is a pixel's width.
@@ -54,9 +54,11 @@ struct Worst {
 };
 
 // Picks the probes to try motions on, and the points of faces and edges that some of them stand for. It leaves no
-// motions to try if none could do clearly better.
+// motions to try if none could do clearly better. Nor does it for another object, which the deformation did not make fit
+// and whose total is then infinite: the search tells poses apart that differ in so many probes.
 GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, Count probe_count, int motions,
-                            Point* tried, Point* causes, int* counts, float* total) {
+                            const float* fit, float uncontradicted, Point* tried, Point* causes, int* counts,
+                            float* total) {
   for_each_group<Worst>(once, [=](int, Worst& worst) {
     constexpr int MOST = MOST_TRIED - TELLTALES;
     int count = probe_count, found = 0;
@@ -72,16 +74,17 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
     sync_lanes();
     found = lesser(found, MOST);
     int every = found / TELLTALES + 1, chosen = (found + every - 1) / every;
+    int anchors = clamped(found, TELLTALES / 3, TELLTALES);
     auto rows = [&](Lanes i, int stride) {
-      Ints anchor = lesser(i.index, ints(TELLTALES)) * count / TELLTALES;
-      return i.first < TELLTALES ? anchor : gather(worst.rows, (i.index - TELLTALES) * stride);
+      Mask anchor = i.index < anchors;
+      return anchor ? i.index * count / anchors : gather(worst.rows, anchor ? ints(0) : (i.index - anchors) * stride);
     };
-    for (int first = 0; first < TELLTALES + found; first += LANES) {
-      Lanes i = lanes_from(first, TELLTALES + found);
+    for (int first = 0; first < anchors + found; first += LANES) {
+      Lanes i = lanes_from(first, anchors + found);
       store(tried + first, gather(placed, rows(i, 1)), i.live);
     }
-    for (int first = 0; first < TELLTALES + chosen; first += LANES) {
-      Lanes i = lanes_from(first, TELLTALES + chosen);
+    for (int first = 0; first < anchors + chosen; first += LANES) {
+      Lanes i = lanes_from(first, anchors + chosen);
       Ints row = rows(i, every);
       Points own = gather(placed, row);
       Mask on_face = own.w == (float)FACE_PROBE;
@@ -91,8 +94,11 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
     }
     float sum = sum_lanes(sums);
     if (!first_lane()) return;
-    *total = sum, counts[TRIED] = TELLTALES + found, counts[CAUSES] = TELLTALES + chosen;
-    counts[TRIED_MOTIONS] = clearly_less(sum) > 0.f ? motions : 0, counts[MOVED] = counts[TRIED_MOTIONS] * counts[TRIED];
+    bool foreign = fit && *fit < uncontradicted && sum > count / 4;
+    *total = foreign ? INFINITY : sum;
+    counts[ANCHORS] = anchors, counts[TRIED] = anchors + found, counts[CAUSES] = anchors + chosen;
+    counts[TRIED_MOTIONS] = clearly_less(sum) > 0.f && !foreign ? motions : 0;
+    counts[MOVED] = counts[TRIED_MOTIONS] * counts[TRIED];
   });
 }
 
@@ -107,14 +113,14 @@ ITEM_KERNEL move_telltales(Count count, const Point* tried, const int* counts, c
 // clearly less, and the anchors and the cost of ICP, if there is one, are not much worse.
 GROUP_KERNEL weigh_motions(Count count, const float* grades, const int* counts, const float* costs, float* left) {
   for_each_group(count, [=](int motion) {
-    int tried = counts[TRIED];
+    int tried = counts[TRIED], anchors = counts[ANCHORS];
     auto sum = [&](int of, int first, int last) {
       Floats sums = floats(0.f);
       for (; first < last; first += LANES) sums += load(grades + of * tried + first, first_lanes(last - first));
       return sum_lanes(sums);
     };
-    float own = sum(motion, TELLTALES, tried), unmoved = sum(0, TELLTALES, tried);
-    bool holds = sum(motion, 0, TELLTALES) < 2 * sum(0, 0, TELLTALES) + 6 && (!costs || costs[motion] <= costs[0] + .15f);
+    float own = sum(motion, anchors, tried), unmoved = sum(0, anchors, tried);
+    bool holds = sum(motion, 0, anchors) < 2 * sum(0, 0, anchors) + 6 && (!costs || costs[motion] <= costs[0] + .15f);
     if (first_lane()) left[motion] = holds && own < clearly_less(unmoved) ? own : INFINITY;
   });
 }

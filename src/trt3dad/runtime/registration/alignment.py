@@ -100,8 +100,8 @@ class Alignment:
         """From a pose that is nearly right, or the best of several after some rounds. It may be off by a symmetry."""
         index, fitted = target.index, partial(cls._fitted, target, part, viewpoint)
         alignment = fitted(poses, symmetric, rounds)
-        rivals, hopeful = alignment.rivals, alignment.fit > CONVINCING or bool(index.surface.flex_mm)
-        for _ in range(2 * hopeful):  # on a round part, the first round may only bring it near
+        rivals = alignment.rivals
+        for _ in range(2):  # on a round part, the first round may only bring it near
             before, alignment = alignment, _least_contradicted(alignment, lambda pose: fitted(pose, True, _SETTLE))
             if alignment is before:
                 break
@@ -153,7 +153,7 @@ class Alignment:
         """Other poses that fit as well. Small features may be all that tells a part's turns apart, and lie on too few
         points for the search to be sure. A few symmetries are tried as they are, and many from rival poses.
         """
-        if len(self.target.turns) == 1 or part.settings.shape.fixtured:
+        if len(self.target.turns) == 1 or part.settings.shape.fixtured or self.doubt.contradiction == np.inf:
             return
         poses = self.target.turns @ self.T_template_part
         twins = distinct(self.target.index, poses, np.arange(len(poses)), SECOND_OPINIONS + 2, TWINS_APART)[1:]
@@ -279,9 +279,12 @@ def _register(
     placement, doubt = Placement.fitted(index, poses[:1], sample), tuple[Buffer, ...]()
     summary = summarise(placement, sample, eye, usual)
     if probed and turns:
+        probes = lay_probes(device, probed, edges, outwards, eye)
         # A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it.
-        compared = replace(placement, shifts=None) if index.surface.flex_mm else Placement.rigid(index, poses[:1])
-        doubt = challenge(compared, lay_probes(device, probed, edges, outwards, eye), turns)
+        if index.surface.flex_mm:
+            doubt = challenge(replace(placement, shifts=None), probes, turns)
+        else:
+            doubt = challenge(Placement.rigid(index, poses[:1]), probes, turns, summary[kernel_constant("FIT") :])
     return _Registered(poses, kept, placement.coefficients, placement.shifts, sample, eye, summary, doubt)
 
 

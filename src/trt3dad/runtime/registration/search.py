@@ -10,7 +10,7 @@ from trt3dad.runtime.geometry.frames import frame_along, transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.icp import Selected, select, step_poses
 from trt3dad.runtime.registration.template import InitialPoses, SurfaceIndex
-from trt3dad.runtime.registration.tuning import APART, FORM_POINTS, HOPELESS, Round
+from trt3dad.runtime.registration.tuning import APART, FORM_POINTS, HOPELESS_TIMES, Round
 from trt3dad.runtime.sensor import Viewpoint
 
 
@@ -41,6 +41,6 @@ def search(index: SurfaceIndex, sample: Buffer, eye: Buffer | None, poses: Buffe
     found = None
     for plan in rounds:
         costs = step_poses(index, sample, poses, plan, eye)
-        found = select(index, poses, costs, plan.keeps, apart, (1, 1) if flex else HOPELESS)
+        found = select(index, poses, costs, plan.keeps, apart, (1, 1) if flex else (HOPELESS_TIMES, plan.hopeless))
         poses = found.poses
     return found or select(index, poses, index.device.zeros(len(poses)), 1, apart)

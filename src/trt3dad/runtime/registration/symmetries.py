@@ -7,14 +7,14 @@ import numpy as np
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.icp import select, step_poses
-from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS
+from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS, UNCONTRADICTED
 
 _PROPOSALS = 3
 
 
 class Challenge(NamedTuple):
     contradiction: Buffer
-    """The sum of the probes' grades."""
+    """The sum of the probes' grades. Infinite for another object."""
     motions: Buffer
     """Those that may lessen it, likeliest first."""
     proposed: Buffer
@@ -37,7 +37,9 @@ def lay_probes(
     return probes
 
 
-def challenge(placement: Placement, probes: Buffer, motions: Buffer, slide: bool = False) -> Challenge:
+def challenge(
+    placement: Placement, probes: Buffer, motions: Buffer, fit: Buffer | None = None, slide: bool = False
+) -> Challenge:
     """Tries motions of the template onto itself, of which the first is none. Those that `slide` are not refined.
 
     In a wrong pose, the probes that fit worst are the ones that tell the poses apart, so all are tried on those.
@@ -56,7 +58,7 @@ def challenge(placement: Placement, probes: Buffer, motions: Buffer, slide: bool
     causes = counted(device.empty((2 * kernel_constant("TELLTALES"), 4)), "CAUSES")
     device.launch(
         "pick_telltales", 1, placed=placed, grades=grades, probe_count=probes.count, motions=len(motions), tried=tried,
-        causes=causes, counts=counts, total=contradiction,
+        fit=fit, uncontradicted=UNCONTRADICTED, causes=causes, counts=counts, total=contradiction,
     )  # fmt: skip
     motions, left = counted(motions, "TRIED_MOTIONS"), device.empty(len(motions))
     costs = None if slide else step_poses(index, causes, motions, FINE._replace(steps=3, last=1.5 * FINE.last))

@@ -14,18 +14,20 @@ class Round(NamedTuple):
     """If not, points are matched through a coarse field, which is some ten times faster."""
     keeps: int
     """Distinct poses, at most."""
+    hopeless: float
+    """It drops a pose that costs `HOPELESS_TIMES` what the best one does and this much more, unless parts bend."""
 
 
 RIVALS = 8
 """Poses that reach the fine round. A box has four that only small features tell apart, and one more face has eight."""
-COARSE = Round(64, 6, 0.3, 0.03, exact=False, keeps=4 * RIVALS)
+COARSE = Round(64, 6, 0.3, 0.03, exact=False, keeps=4 * RIVALS, hopeless=0.2)
 """For every initial pose: wide enough to bridge the gap between two of them."""
-MEDIUM = Round(256, 4, 0.05, 0.015, exact=False, keeps=RIVALS)
+MEDIUM = Round(256, 4, 0.05, 0.015, exact=False, keeps=RIVALS, hopeless=0.1)
 """Down to the size of the coarse field's cells."""
-FINE = Round(384, 4, 0.02, 0.004, exact=True, keeps=RIVALS)
+FINE = Round(384, 4, 0.02, 0.004, exact=True, keeps=RIVALS, hopeless=0.2)
 """Down to what good rigid parts differ by."""
-HOPELESS = 3.0, 0.2
-"""A pose that costs so many times what the best one does, and this much more, is no rival, unless parts bend."""
+HOPELESS_TIMES = 3.0
+"""A view that overlaps the template only in part costs more in its true pose than in a false one."""
 SECOND_OPINIONS = 3
 """Other poses, at most, that are tried before a part is rejected for misplaced features: a square has three."""
 APART = 0.04

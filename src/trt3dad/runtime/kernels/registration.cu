@@ -12,10 +12,17 @@ constexpr int EDGE_EVERY = 4;  // one sampled point in so many is on an edge: en
 constexpr int FACE_DOWN = 4;   // the cost of a pose that shows the template from behind, in which a flat scan fits too
 
 INLINE Ints matched(const Surfels& surfels, Mask live, Mask on_edge, Vecs point, Candidates& found) {
-  Ints match = best_surfels(surfels, live, on_edge, point, point, surfels.radius_mm, found);
+  Ints match = ints(NO_SURFEL);
+  Mask lost = live;
+#pragma unroll 1
+  for (int wide = 0; wide < 2 && count_lanes(lost); ++wide) {  // nearly every point has a surfel well within a radius
+    float reach_mm = wide ? surfels.radius_mm : .6f * surfels.radius_mm;
+    Ints best = best_surfels(surfels, lost, on_edge, point, point, reach_mm, found);
+    Vecs centre = xyz(gather_surfels(surfels, surfels.grid.columns, best == NO_SURFEL ? ints(0) : best));
+    match = lost ? best : match;
+    lost &= (best == NO_SURFEL) | (norm2(point - centre) > squared(reach_mm));
+  }
   Mask none = match == NO_SURFEL;
-  Floats gap2 = norm2(point - xyz(gather_surfels(surfels, surfels.grid.columns, none ? ints(0) : match)));
-  Mask lost = live & (none | (gap2 > squared(surfels.radius_mm)));
   if (count_lanes(lost)) {  // off the surface: a far match, or else the field, says roughly where its foot is
     Ints layer = on_edge ? ints(cell_count(surfels.field_cells)) : ints(0);
     Ints coarse = none ? gather(surfels.field, cells_of(surfels.field_cells, point) + layer) : match;

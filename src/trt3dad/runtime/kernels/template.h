@@ -57,11 +57,10 @@ INLINE void compare_stretches(const Surfels& surfels, int stretches, Candidates&
   sync_lanes();
   for (int n = 0; n < stretches; ++n) {
     int ahead = found.first[lesser(n + 8, stretches - 1)];
-    for (int axis = 0; axis < 3; ++axis)
-      for (int end = 0; end <= LANES; end += LANES) {
-        prefetch(surfels.grid.columns + axis * surfels.grid.count + ahead + end);
-        prefetch(surfels.normal_columns + axis * surfels.grid.count + ahead + end);
-      }
+    for (int axis = 0; axis < 3; ++axis) {
+      prefetch(surfels.grid.columns + axis * surfels.grid.count + ahead);
+      prefetch(surfels.normal_columns + axis * surfels.grid.count + ahead);
+    }
     int first = found.first[n], owner = found.count_and_owner[n] & (LANES - 1), room = surfels.grid.count;
     Mask live = first_lanes(found.count_and_owner[n] / LANES);
     Vec point{found.points[0][owner], found.points[1][owner], found.points[2][owner]};

@@ -104,8 +104,9 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "lay_probes": lambda a: (a.face_count + 2 * a.edge_count, 6, 2 * _POINT),
     "grade_probes": lambda a: (a.count, 20, 7 * _WORD),
     "pick_telltales": lambda a: (a.probe_count, 3, _WORD),
-    "move_telltales": lambda a: (a.count, _TRANSFORM, _POINT),
-    "weigh_motions": lambda a: (a.count, len(a.grades) / len(a.left), a.grades.nbytes / len(a.left)),
+    "move_probes": lambda a: (a.motion_count * a.probe_count / a.every, _TRANSFORM, _POINT),
+    "weigh_telltales": lambda a: (a.count * len(a.grades) / len(a.left), 1, _WORD),
+    "weigh_probes": lambda a: (a.count * a.probe_count / a.every, 1, _WORD),
     # Views, and lines of sight
     "picture_to_heights": lambda a: (a.count, 6, 2 * _WORD),
     "sample_backdrop": lambda a: (a.count, _TRANSFORM + 12, 2 * _WORD + _POINT),

@@ -10,7 +10,7 @@ enum ProbeKind { FACE_PROBE, INSIDE_EDGE, OUTSIDE_EDGE };
 // all over the scan, go before them.
 constexpr int TELLTALES = 96;
 constexpr int MOST_TRIED = 5 * TELLTALES;
-enum TelltaleCount { ANCHORS, TRIED, CAUSES, TRIED_MOTIONS, MOVED, TELLTALE_COUNTS };
+enum TelltaleCount { ANCHORS, TRIED, CAUSES, TRIED_MOTIONS, TELLTALE_COUNTS };
 
 // A small feature has few points in the working cloud, but all of its edge: so a pixel to each side of that counts.
 // The eye's `w` is a pixel's width.
@@ -46,8 +46,9 @@ ITEM_KERNEL grade_probes(Count count, Comparison found, Surfels surfels, float c
   });
 }
 
-// A motion must bring the telltales' grades under this to be worth a fit.
+// Than a sum of grades, beyond chance.
 INLINE float clearly_less(float sum) { return .9f * sum - 3.f; }
+INLINE float much_more(float sum) { return 2.f * sum + 6.f; }
 
 struct Worst {
   int rows[4 * TELLTALES + LANES];
@@ -98,29 +99,44 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
     *total = foreign ? INFINITY : sum;
     counts[ANCHORS] = anchors, counts[TRIED] = anchors + found, counts[CAUSES] = anchors + chosen;
     counts[TRIED_MOTIONS] = clearly_less(sum) > 0.f && !foreign ? motions : 0;
-    counts[MOVED] = counts[TRIED_MOTIONS] * counts[TRIED];
   });
 }
 
-ITEM_KERNEL move_telltales(Count count, const Point* tried, const int* counts, const Point* motions, Point* moved) {
-  for_each_item(count, [=](int i) {
-    Point probe = tried[i % counts[TRIED]];
-    moved[i] = with_w(transformed(motions + 3 * (i / counts[TRIED]), xyz(probe)), probe.w);
+// One probe in every so many, under each motion in turn.
+ITEM_KERNEL move_probes(int room, const Point* probes, Count probe_count, int every, const Point* motions,
+                        Count motion_count, Point* moved, int* moved_count) {
+  for_each_item(room, [=](int i) {
+    int each = probe_count / every;
+    if (i == 0) *moved_count = each * motion_count;
+    if (i >= each * motion_count) return;
+    Point probe = probes[i % each * every];
+    moved[i] = with_w(transformed(motions + 3 * (i / each), xyz(probe)), probe.w);
   });
+}
+
+INLINE float sum_of(const float* values, int count) {
+  Floats sums = floats(0.f);
+  for (int first = 0; first < count; first += LANES) sums += load(values + first, first_lanes(count - first));
+  return sum_lanes(sums);
 }
 
 // What is left of the telltales' grades under each motion, of which the first is none. It is infinite unless that is
 // clearly less, and the anchors and the cost of ICP, if there is one, are not much worse.
-GROUP_KERNEL weigh_motions(Count count, const float* grades, const int* counts, const float* costs, float* left) {
+GROUP_KERNEL weigh_telltales(Count count, const float* grades, const int* counts, const float* costs, float* left) {
   for_each_group(count, [=](int motion) {
-    int tried = counts[TRIED], anchors = counts[ANCHORS];
-    auto sum = [&](int of, int first, int last) {
-      Floats sums = floats(0.f);
-      for (; first < last; first += LANES) sums += load(grades + of * tried + first, first_lanes(last - first));
-      return sum_lanes(sums);
-    };
-    float own = sum(motion, anchors, tried), unmoved = sum(0, anchors, tried);
-    bool holds = sum(motion, 0, anchors) < 2 * sum(0, 0, anchors) + 6 && (!costs || costs[motion] <= costs[0] + .15f);
-    if (first_lane()) left[motion] = holds && own < clearly_less(unmoved) ? own : INFINITY;
+    int anchors = counts[ANCHORS], telltales = counts[TRIED] - anchors;
+    const float* own = grades + motion * counts[TRIED];
+    float sum = sum_of(own + anchors, telltales), unmoved = sum_of(grades + anchors, telltales);
+    bool holds = sum_of(own, anchors) < much_more(sum_of(grades, anchors)) && (!costs || costs[motion] <= costs[0] + .15f);
+    if (first_lane()) left[motion] = holds && sum < clearly_less(unmoved) ? sum : INFINITY;
+  });
+}
+
+// The same for one in every so many of all the probes. It is infinite if it is much more than their share of the total.
+GROUP_KERNEL weigh_probes(Count count, const float* grades, Count probe_count, int every, const float* total,
+                          float* left) {
+  for_each_group(count, [=](int motion) {
+    float sum = sum_of(grades + motion * (probe_count / every), probe_count / every);
+    if (first_lane()) left[motion] = sum < much_more(*total / every) ? sum : INFINITY;
   });
 }

@@ -10,6 +10,7 @@ from trt3dad.runtime.registration.icp import select, step_poses
 from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS, UNCONTRADICTED
 
 _PROPOSALS = 3
+_EVERY = 3  # odd, so that it takes both sides of edges
 
 
 class Challenge(NamedTuple):
@@ -43,7 +44,7 @@ def challenge(
     """Tries motions of the template onto itself, of which the first is none. Those that `slide` are not refined.
 
     In a wrong pose, the probes that fit worst are the ones that tell the poses apart, so all are tried on those.
-    Any motion flatters them, so the best few are only proposed: each must be fitted anew and tried on all the probes.
+    Any motion flatters them, so the best few are tried on many more, and even then only proposed: each must be fitted.
     """
     index, device, surface = placement.index, placement.index.device, placement.index.surface
     noise_mm = SIGMAS * surface.noise_mm
@@ -53,8 +54,16 @@ def challenge(
     def counted(buffer: Buffer, name: str) -> Buffer:
         return buffer.using(counts[kernel_constant(name) :][:1])
 
+    def graded_under(motions: Buffer, placed: Buffer, every: int) -> Buffer:
+        moved = device.empty((len(motions) * len(placed) // every, 4)).using(device.empty(1, np.int32))
+        device.launch(
+            "move_probes", len(moved), probes=placed, probe_count=placed.count, every=every, motions=motions,
+            motion_count=motions.count, moved=moved, moved_count=moved.used,
+        )  # fmt: skip
+        return _graded(Placement.rigid(index), moved, clear_mm)[1]
+
     placed, grades = _graded(placement, probes, clear_mm)
-    tried = device.empty((kernel_constant("MOST_TRIED"), 4))
+    tried = counted(device.empty((kernel_constant("MOST_TRIED"), 4)), "TRIED")
     causes = counted(device.empty((2 * kernel_constant("TELLTALES"), 4)), "CAUSES")
     device.launch(
         "pick_telltales", 1, placed=placed, grades=grades, probe_count=probes.count, motions=len(motions), tried=tried,
@@ -62,11 +71,14 @@ def challenge(
     )  # fmt: skip
     motions, left = counted(motions, "TRIED_MOTIONS"), device.empty(len(motions))
     costs = None if slide else step_poses(index, causes, motions, FINE._replace(steps=3, last=1.5 * FINE.last))
-    moved = counted(device.empty((len(motions) * len(tried), 4)), "MOVED")
-    device.launch("move_telltales", moved.count, tried=tried, counts=counts, motions=motions, moved=moved)
-    _, grades = _graded(Placement.rigid(index), moved, clear_mm)
-    device.launch("weigh_motions", motions.count, grades=grades, counts=counts, costs=costs, left=left)
-    best = select(index, motions, left, _PROPOSALS, APART / 5)
+    grades = graded_under(motions, tried, every=1)
+    device.launch("weigh_telltales", motions.count, grades=grades, counts=counts, costs=costs, left=left)
+    motions = select(index, motions, left, _PROPOSALS, APART / 5).poses
+    device.launch(
+        "weigh_probes", motions.count, grades=graded_under(motions, placed, _EVERY), probe_count=placed.count,
+        every=_EVERY, total=contradiction, left=left,
+    )  # fmt: skip
+    best = select(index, motions, left, _PROPOSALS, 0)
     return Challenge(contradiction, best.poses, best.kept)
 
 

@@ -78,8 +78,7 @@ GROUP_KERNEL step_deformation(int count, float* products, float ridge, float* co
       float own = row % TERMS < 4 ? pull / 10 : pull;  // the first four terms hold the rigid motion
       products[row * SIDE + row] += own, products[row * SIDE + LAST] += own * coefficients[row];
     }
-    eliminate(products, SIDE, LAST, pull / 10);
-    for (int row = 0; row < LAST && first_lane(); ++row)
-      coefficients[row] -= products[row * SIDE + LAST] / greater(products[row * SIDE + row], pull / 10);
+    solve(products, SIDE, LAST, 1, pull / 10);
+    for (int row = 0; row < LAST && first_lane(); ++row) coefficients[row] -= products[LAST * SIDE + row];
   });
 }

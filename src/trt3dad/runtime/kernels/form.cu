@@ -1,5 +1,5 @@
 // Says how well a placed sample fits, and splits its deformation into a rigid motion, a stretch along each axis and a
-// bow: write_form, multiply_rows, then summarise_form.
+// bow: write_form, multiply_rows, solve_form, subtract_motions, then rank_form.
 #include "deformation.h"
 #include "solving.h"
 #include "template.h"
@@ -10,7 +10,7 @@ constexpr int MOTIONS = 9;
 // The other rows are there to be summed, and are 0 where they do not apply.
 enum FormRow { LIFT = MOTIONS, UNUSUAL_LIFT, TELLING_FACE, ON_FACE, OBSERVED, NEAR, NEAR_MM, FORM_ROWS };
 // The rigid pose that comes nearest to the placement is first.
-enum FormSummary { STRETCH = 12, BOW = STRETCH + 3, FIT, OBSERVED_SHARE, RMS, NOISE, SUMMARY_FLOATS };
+enum FormSummary { STRETCH = 12, FIT = STRETCH + 3, OBSERVED_SHARE, RMS, MEDIAN, LOWEST, HIGHEST, SUMMARY_FLOATS };
 
 struct Forming {
   const float* usual;  // coefficients
@@ -62,39 +62,44 @@ ITEM_KERNEL write_form(Count count, const Point* points, Placement placement, Co
   });
 }
 
-GROUP_KERNEL summarise_form(int once, float* rows, Count point_count, float* products, const Point* pose, float size_mm,
-                            float* summary) {
+INLINE float sum_of_squares(const float* products, int row) { return products[row * (FORM_ROWS + 1)]; }
+
+GROUP_KERNEL solve_form(int once, float* products, const Point* pose, float size_mm, float* summary) {
   for_each_group(once, [=](int) {
-    int count = point_count, stride = row_stride(point_count);
-    auto squares = [&](int row) { return products[row * (FORM_ROWS + 1)]; };
+    auto squares = [&](int row) { return sum_of_squares(products, row); };
     // What the surface does not show, such as the thickness of a plate from above, stays 0.
     float ridge = 1e-5f * (squares(3) + squares(4) + squares(5) + 1.f);
     sync_lanes();
     for (int row = 0; row < MOTIONS && first_lane(); ++row) products[row * (FORM_ROWS + 1)] += ridge;
-    eliminate(products, FORM_ROWS, MOTIONS, ridge);
-    auto motion = [&](int row, int of) { return products[row * FORM_ROWS + of] / greater(squares(row), ridge); };
-    auto motions = [&](int row, int of) { return Vec{motion(row, of), motion(row + 1, of), motion(row + 2, of)}; };
-
-    float* rests = rows + UNUSUAL_LIFT * stride;
-    for (int first = 0; first < count; first += LANES) {
-      Mask live = first_lanes(count - first);
-      Floats rest = load(rests + first, live);
-      for (int row = 0; row < MOTIONS; ++row) rest -= motion(row, UNUSUAL_LIFT) * load(rows + row * stride + first, live);
-      store(rests + first, rest * load(rows + TELLING_FACE * stride + first, live), live);
-    }
-    // The bow is from the lowest place to the highest, but for a few points at each end.
-    int few = (int)squares(TELLING_FACE) / 400, near = (int)squares(NEAR);
-    float bow_mm = ranked(rests, count, count - 1 - few) - ranked(rests, count, few);
-    float median_mm = ranked(rows + NEAR_MM * stride, count, lesser(count - near + near / 2, count - 1));
+    solve(products, FORM_ROWS, MOTIONS, 2, ridge);
     if (!first_lane()) return;
-
+    const float *own = products + LIFT * FORM_ROWS, *unusual = products + UNUSUAL_LIFT * FORM_ROWS;
     Point* rigid = (Point*)summary;
-    for (int axis = 0; axis < 3; ++axis) rigid[axis] = pose[axis], summary[STRETCH + axis] = motion(6 + axis, UNUSUAL_LIFT);
-    move_rigidly(rigid, motions(0, LIFT) * (1.f / size_mm), motions(3, LIFT));
-    summary[BOW] = bow_mm;
-    summary[FIT] = near / greater(squares(OBSERVED), 1.f);
+    for (int axis = 0; axis < 3; ++axis) rigid[axis] = pose[axis], summary[STRETCH + axis] = unusual[6 + axis];
+    move_rigidly(rigid, xyz(own) * (1.f / size_mm), xyz(own + 3));
+    summary[FIT] = squares(NEAR) / greater(squares(OBSERVED), 1.f);
     summary[OBSERVED_SHARE] = squares(OBSERVED) / greater(squares(ON_FACE), 1.f);
-    summary[RMS] = root(squares(NEAR_MM) / greater(near, 1));
-    summary[NOISE] = 1.48f * median_mm;
+    summary[RMS] = root(squares(NEAR_MM) / greater(squares(NEAR), 1.f));
+  });
+}
+
+// Leaves of the faces' unusual lifts what no motion explains.
+ITEM_KERNEL subtract_motions(Count count, const float* products, float* rows) {
+  for_each_lane(count, [=](Lanes i) {
+    int stride = row_stride(count);
+    Floats rest = load(rows + UNUSUAL_LIFT * stride, i);
+    for (int row = 0; row < MOTIONS; ++row) rest -= products[UNUSUAL_LIFT * FORM_ROWS + row] * load(rows + row * stride, i);
+    store(rows + UNUSUAL_LIFT * stride + i.first, rest * load(rows + TELLING_FACE * stride, i), i.live);
+  });
+}
+
+// The median distance, and the lowest and the highest of those lifts but for a few points at each end.
+GROUP_KERNEL rank_form(int ranks, const float* rows, Count point_count, const float* products, float* summary) {
+  for_each_group(ranks, [=](int item) {
+    int count = point_count, wanted = MEDIAN + item, row = wanted == MEDIAN ? NEAR_MM : UNUSUAL_LIFT;
+    int few = (int)sum_of_squares(products, TELLING_FACE) / 400, near = (int)sum_of_squares(products, NEAR);
+    int rank = wanted == LOWEST ? few : count - 1 - (wanted == HIGHEST ? few : (near - 1) / 2);
+    float value = ranked(rows + row * row_stride(point_count), count, rank);
+    if (first_lane()) summary[wanted] = value;
   });
 }

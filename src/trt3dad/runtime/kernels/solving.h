@@ -6,21 +6,32 @@
 constexpr int ROW_PADDING = 32;
 INLINE int row_stride(const Count& count) { return count.most + ROW_PADDING; }
 
-// Gauss-Jordan elimination of the first unknowns in a square of products. Each later column is a right side, and ends
-// as its solution times the diagonal. No pivot is taken for less than `least`.
-INLINE void eliminate(float* products, int side, int unknowns, float least) {
+// Solves normal equations in place, in a square of products whose first rows are the unknowns'. Each of the next few is
+// a right side, and ends as its solution. No pivot is taken for less than `least`.
+INLINE void solve(float* products, int side, int unknowns, int rights, float least) {
   for (int pivot = 0; pivot < unknowns; ++pivot) {
+    const float* above = products + pivot * side;
     sync_lanes();
-    float reciprocal = 1.f / greater(products[pivot * side + pivot], least);
-    for (int row = 0; row < unknowns; ++row) {
-      float factor = row == pivot ? 0.f : products[row * side + pivot] * reciprocal;
-      for (int first = pivot / LANES * LANES; first < side; first += LANES) {
-        Mask later = (lane() + first > pivot) & first_lanes(side - first);
+    float reciprocal = 1.f / greater(above[pivot], least);
+    for (int row = pivot + 1; row < unknowns; ++row)
+      for (int first = row / LANES * LANES; first < side; first += LANES) {
+        Mask live = first_lanes(side - first);
         float* own = products + row * side + first;
-        store(own, load(own, later) - factor * load(products + pivot * side + first, later), later);
+        store(own, load(own, live) - above[row] * reciprocal * load(above + first, live), live);
       }
-    }
   }
+  for (int right = unknowns; right < unknowns + rights; ++right)
+    for (int row = unknowns - 1; row >= 0; --row) {
+      float *own = products + row * side, *solution = products + right * side;
+      Floats known = floats(0.f);
+      sync_lanes();
+      for (int first = row / LANES * LANES; first < unknowns; first += LANES) {
+        Mask later = (lane() + first > row) & first_lanes(unknowns - first);
+        known += load(own + first, later) * load(solution + first, later);
+      }
+      float rest = own[right] - sum_lanes(known);
+      if (first_lane()) solution[row] = rest / greater(own[row], least);
+    }
   sync_lanes();
 }
 

@@ -141,11 +141,11 @@ class Alignment:
         best, rigid = poses_of(rows[:kept]), poses_of(summary[:12].reshape(3, 4))
         placement = Placement(index, found.poses[:1], found.coefficients, found.shifts, best[0])
         form = Form(placement, found.sample, found.eye, target.usual_coefficients, summary)
-        fit, observed, rms_mm, noise_mm = summary[kernel_constant("FIT") :].tolist()
+        fit, observed, rms_mm, median_mm = summary[kernel_constant("FIT") :][:4].tolist()
         # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
         rivals = best[1:] if index.surface.flex_mm or not index.surface.closed else _NO_POSES
         return cls(
-            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, noise_mm,
+            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, 1.48 * median_mm,
             Doubt.of(*doubt) if doubt else Doubt(), rivals,
         )  # fmt: skip
 

@@ -36,7 +36,7 @@ class Form:
 
     @property
     def bow_mm(self) -> float:
-        return float(self.summary[kernel_constant("BOW")])
+        return float(self.summary[kernel_constant("HIGHEST")] - self.summary[kernel_constant("LOWEST")])
 
 
 def summarise(placement: Placement, sample: Buffer, eye: Buffer | None, usual_coefficients: Buffer) -> Buffer:
@@ -52,8 +52,8 @@ def summarise(placement: Placement, sample: Buffer, eye: Buffer | None, usual_co
         "write_form", sample.count, points=sample, placement=placement.struct, found=placement.compared(sample)[1],
         surfels=index.struct, forming=forming, rows=rows,
     )  # fmt: skip
-    device.launch(
-        "summarise_form", 1, rows=rows, point_count=sample.count, products=multiplied(device, rows, sample),
-        pose=placement.pose, size_mm=surface.size_mm, summary=summary,
-    )  # fmt: skip
+    products = multiplied(device, rows, sample)
+    device.launch("solve_form", 1, products=products, pose=placement.pose, size_mm=surface.size_mm, summary=summary)
+    device.launch("subtract_motions", sample.count, products=products, rows=rows)
+    device.launch("rank_form", 3, rows=rows, point_count=sample.count, products=products, summary=summary)
     return summary

@@ -19,9 +19,9 @@ def starting_poses(initial: InitialPoses, part: Part, viewpoint: Viewpoint | Non
         return np.asarray(initial.T_template_fixture @ transform(shift=part.cloud.origin_mm))[None]
     if viewpoint is None:
         return np.asarray(initial.whole @ np.linalg.inv(part.T_part_principal))
-    centre_mm = part.T_part_principal[:3, 3]
-    T_part_view = transform(frame_along(viewpoint.place_mm(part.size_mm) - centre_mm + 1e-9), centre_mm)
-    return np.asarray(initial.sided @ np.linalg.inv(T_part_view))
+    centre_mm = (np.ones(len(part.sample_mm), np.float32) @ part.sample_mm)[:3] / len(part.sample_mm)
+    R_view_part = frame_along(viewpoint.place_mm(part.size_mm) - centre_mm + 1e-9).T
+    return np.asarray(initial.sided @ transform(R_view_part, -R_view_part @ centre_mm))
 
 
 def with_edges(device: Device, faces: Buffer, edges: Buffer | None) -> Buffer:

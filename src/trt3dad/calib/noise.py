@@ -119,7 +119,7 @@ def learn_noise(
         largest = np.maximum.reduceat(learn(column, responses[column - 1], 4, to_levels[column - 1]), firsts)
         factors[0, :, column] *= (usual := caution * max(np.median(largest), 1))
         # One rare response widens its own filter, and not the limit that all of them share.
-        places[..., column] *= max(RARE_RESPONSE[by_patches] * largest.max() / usual, 1)
+        places[..., column] *= max(RARE_RESPONSE * largest.max() / usual, 1)
     return [NoiseModel(factors, each, usual_mm, clip) for each in places]
 
 

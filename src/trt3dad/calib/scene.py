@@ -190,7 +190,10 @@ def _measured_mm(scan: Scan, unit: Unit, name: str) -> Array:
     points_mm = scan.points_mm(unit)
     points_mm = points_mm[np.isfinite(points_mm[:, 0])]
     if len(points_mm) < 100:
-        raise BankError(f"{name} has only {len(points_mm)} points, too few to learn the background from")
+        raise BankError(
+            f"{name} has only {len(points_mm)} points, too few to learn the background from; "
+            "a belt that gives no data needs neither --background nor --remove-plane"
+        )
     return np.asarray(points_mm, np.float64)
 
 

@@ -133,11 +133,11 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         for model in (*without, noise):
             model.places[:] = 1  # the roughness came from other places, so it says nothing of these
             model.places[biased.near_edges(patches.centres_mm), 0] *= UNSURE_EDGES
+    # Where a rare response widened a filter, the other scans' lower scores are no spread.
     scores = [
-        _score(trial.deviations, Noise(device, model, rings)) for trial, model in zip(trials, without, strict=True)
+        max(_score(trial.deviations, Noise(device, own, rings)), 1.0)
+        for trial, own in zip(trials, without, strict=True)
     ]
-    if not sensor.single_view:  # where a rare response widened a filter, the others' lower scores are no spread
-        scores = [max(score, 1.0) for score in scores]
     placeless = Noise(device, replace(noise, places=np.ones_like(noise.places)), rings)
     bare_scores = [_score(trial.deviations, placeless) for trial in trials]
     coefficients = np.array([trial.alignment.coefficients for trial in trials])

@@ -16,7 +16,8 @@ class Resolution(NamedTuple):
 
 EDGE_BIAS_SHARE = 0.15
 """Of the bias at one edge, the spread that is left in a dimension, which averages over many."""
-_SIZE = Resolution(of_noise=0.3, of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE)
+_HEIGHT = Resolution(of_noise=0.3)
+_SIZE = _HEIGHT._replace(of_size=5e-4, of_edge_bias=EDGE_BIAS_SHARE)
 _OUTLINE = _SIZE._replace(of_pixel=0.2)  # an edge along the pixel rows rounds the same way all along
 RESOLUTIONS = {
     "surface": Resolution(absolute=0.1, of_mean=0.07),
@@ -29,8 +30,8 @@ RESOLUTIONS = {
     "width_mm": _OUTLINE,
     "thickness_mm": _SIZE,
     "bow_mm": _SIZE,
-    "height_mm": Resolution(of_noise=0.3),
-    "level_mm": Resolution(of_noise=1.0, of_size=1e-3),  # with no belt in sight, the camera's drift goes unnoticed
+    "height_mm": _HEIGHT,
+    "level_mm": _HEIGHT,
     "misfit": Resolution(absolute=0.02),
     "out_of_view": Resolution(absolute=0.002),
     "unjudged": Resolution(absolute=0.07),
@@ -52,8 +53,8 @@ CAUTIONS = (1.0, 1.0, 1.0, 1.2, 1.6, 1.0, 1.3), (1.0, 1.4, 1.6, 1.6, 2.0, 1.6, 1
 """By filter, for pixels and for patches. A wide filter has few independent places on a part, so its largest response
 varies more, and so does an excess, which few points make up. On patches it also spans faces that the pose leaves a
 little apart."""
-RARE_RESPONSE = 0.7, 0.9
-"""For pixels and for patches: a filter's spread is at least this share of its largest response in any good scan."""
+RARE_RESPONSE = 0.9
+"""A filter's spread is at least this share of its largest response in any good scan."""
 CLEAR_SIGMAS = 6.0
 """A line of sight must pass a point by this many times the noise, and by a pixel."""
 SHADOW_SLOPE = 0.6

@@ -139,7 +139,7 @@ class _Trial:
             normals=with_w(surface.normals[kept], beside_edges(surface.normals[kept, 3], gaps_px[kept].clip(max=8))),
             edges_mm=np.vstack([surface.edges_mm, rims_mm], dtype=np.float32),
             outwards=np.vstack(
-                [surface.outwards, np.tile(-spokes.T, (len(self._on_template_mm), 1))], dtype=np.float32
+                [surface.outwards, np.tile(with_w(-spokes.T, 0), (len(self._on_template_mm), 1))], dtype=np.float32
             ),
             depth_maps=maps,
         )

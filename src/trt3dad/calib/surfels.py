@@ -14,6 +14,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.geometry.cloud import fit_planes
 from trt3dad.runtime.geometry.grid import Grid, nearest_rows, with_w
+from trt3dad.runtime.geometry.visibility import SQUARELY
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.free_space import FreeSpace, Sight
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
@@ -91,6 +92,8 @@ def build_surface(
         surfels_mm = faces.points_mm[rows]
         gaps = np.linalg.norm(edges_mm[nearest_rows(device, edges_mm, surfels_mm, 1)[:, 0]] - surfels_mm, axis=1)
         bins[rows] = beside_edges(bins[rows], gaps / sensor.spacing_mm)
+        behind = rows[nearest_rows(device, surfels_mm, edges_mm - 1.5 * sensor.spacing_mm * outwards[:, :3], 4)]
+        outwards[:, 3] = np.einsum("enk,ek->en", normals[behind], outwards[:, :3]).min(axis=1) > SQUARELY
 
     def surface_of(rows: Array) -> Surface:
         surfels_mm, directions = with_w(faces.points_mm[rows], 0), with_w(normals[rows], bins[rows])
@@ -190,7 +193,7 @@ def _common_edges(device: Device, layers: Sequence[Layer], pixel_mm: float) -> t
         np.vstack([layer.outwards for layer in layers]),
     )
     if len(edges_mm) < _NEIGHBOURS[0]:
-        return edges_mm[:0], outwards[:0]
+        return edges_mm[:0], with_w(outwards[:0], 0)
     owners = np.repeat(np.arange(len(layers)), [len(layer.edges_mm) for layer in layers])
     grid = Grid.of(device, edges_mm, _NEIGHBOURS[0], pixel_mm)
     directions = device.upload(with_w(outwards[device.download(grid.points)[:, 3].astype(np.intp)], 0))
@@ -199,4 +202,4 @@ def _common_edges(device: Device, layers: Sequence[Layer], pixel_mm: float) -> t
     rows = np.random.default_rng(0).permutation(
         np.flatnonzero((edges.support >= MINORITY) & (edges.widths_mm < _NEIGHBOURS[0] / 10 * pixel_mm))
     )
-    return edges.points_mm[rows], edges.normals[rows]
+    return edges.points_mm[rows], with_w(edges.normals[rows], 0)

@@ -32,7 +32,7 @@ ITEM_KERNEL write_equations(Count count, const Point* points, const Point* place
     Floats weight = 1.f / (1.f + norm2(offset.shortest) / squared(tolerance));
     // A sensor bends a face within a few pixels of its edge, and that must not set a small face's height.
     Mask at_rim = bin_of(truncated(disc.w), BORDER - CURVATURE) >= (closed ? BINS : BINS - 3);
-    weight *= given.w < 0.f ? floats(edge_weight) : at_rim ? floats(.25f) : floats(1.f);
+    weight *= given.w < 0.f ? edge_weight * (1.f - disc.w) : at_rim ? floats(.25f) : floats(1.f);
     // A whole surface has no end, so a point beside its disc is off it too.
     Mask beside = offset.reach > (closed ? surfels.radius_mm : INFINITY);
     Floats distance = root(norm2(offset.shortest));

@@ -28,7 +28,10 @@ class Surface:
     """Outward (x, y, z), then the surfel's bins in the noise model."""
     edges_mm: Array
     outwards: Array
-    """The occluding edges that most good views had, as discs that stand across the faces."""
+    """The occluding edges that most good views had, as discs that stand across the faces.
+
+    `w` is 1 for the silhouette of a rounded side, which moves with the view.
+    """
     depth_maps: list[DepthMap]
     """None if the good scans showed the whole surface."""
     sight: Sight
@@ -80,7 +83,7 @@ class SurfaceIndex:
         self.middle_mm, self.extents_mm = faces_mm.mean(axis=0), np.ptp(faces_mm, axis=0)
         self.front = surface.landmarks(3000)[1].mean(axis=0)
         box = Cells.over(faces_mm.min(axis=0) - margin_mm, faces_mm.max(axis=0) + margin_mm, 0.0, _FIELD_CELLS)
-        layers = [(surface.surfels_mm, surface.normals), (with_w(surface.edges_mm, 0), with_w(surface.outwards, 0))]
+        layers = [(surface.surfels_mm, surface.normals), (with_w(surface.edges_mm, 0), surface.outwards)]
         points, normals, starts, fields = (list[Array]() for _ in range(4))
         for points_mm, directions in layers[: 1 + bool(len(surface.edges_mm))]:
             grid = Grid.sort(device, device.upload(with_w(points_mm, np.arange(len(points_mm)))), cells)

@@ -66,7 +66,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     Ints found = truncated(normal.w) << 3 * CURVATURE;
     Mask at_rim = (bin_of(found, BORDER) >= BINS / 2) | (bin_of(found, CURVATURE) >= BINS - 2);
     found |= (at_rim ? truncated(lesser(aside * 4.f, floats(BINS - 1.f))) : ints(0)) << 3 * SIDEWAYS;
-    Mask judged = aside < (sampling.closed ? INFINITY : 1.f);
+    // Past the end of what the good views saw, the surface may turn at once.
+    Mask judged = aside < (sampling.closed ? floats(INFINITY) : bin_of(found, BORDER) == BINS - 1 ? floats(.5f) : floats(1.f));
     if (sampling.pixels && sampling.closed) {
       // One side leaves the pose some play, and a whole template has no edges to take it up. That shows at its creases.
       Ints to_steps = gather(sampling.edge_distances, greater(load(sampling.pixels, i), ints(0)));

@@ -15,7 +15,7 @@ from trt3dad.runtime.devices import Buffer, Count, CpuDevice, CudaDevice, kernel
 from trt3dad.runtime.devices.memory import MemoryPool
 
 LEAST_AGREEMENT = 0.99  # rounding tips a few values over a threshold or into the next bin
-_IN_ANY_ORDER = {"count_cells", "find_edges"}  # atomics hand out their ranks
+_IN_ANY_ORDER = {"count_cells", "find_edges", "list_sightings", "list_proud"}  # atomics hand out their places
 _INTEGER_TOLERANCES = {
     "bound_views": 2e-7,  # these three write the bits of floats
     "splat_views": 2e-7,

@@ -27,7 +27,7 @@ from trt3dad.runtime.registration.free_space import FreeSpace, Sight
 from trt3dad.runtime.registration.icp import same_turn
 from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.registration.tuning import SIGMAS, UNCONTRADICTED
-from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.deviation import Deviations, Noise, begin_largest
 from trt3dad.runtime.shape.dimensions import T_scan_template, common_level, form_measures, height_mm
 from trt3dad.runtime.shape.outline import Outline
 from trt3dad.runtime.shape.presence import by_patches, by_sight
@@ -198,9 +198,7 @@ def _finest_window(trials: Sequence[_Trial], sights: Sequence[Sight], odd: int) 
 
 
 def _score(deviations: Deviations, noise: Noise) -> float:
-    return float(
-        np.fmax.reduce(deviations.device.download(deviations.scores(deviations.respond(noise), noise)), initial=0)
-    )
+    return float(begin_largest(deviations.device, deviations.scores(deviations.respond(noise), noise))())
 
 
 def _split(preparer: Preparer, layer: Layer) -> list[Layer]:

@@ -87,11 +87,10 @@ def find_blobs(counts: Array, solid_count: int, min_points: int) -> list[Blob]:
 
 def label_runs(starts: Array, stops: Array, stride: int) -> Array:
     """For each run of cells, the first run that it is connected to."""
-    first = np.searchsorted(stops, starts - stride, side="right")
-    touching = np.searchsorted(starts, stops - stride) - first
-    below = np.repeat(np.arange(len(starts)), touching)
-    above = np.arange(len(below)) + np.repeat(first - (np.cumsum(touching) - touching), touching)
-    labels = np.arange(len(starts))
+    first = stops.searchsorted(starts - stride, side="right")
+    labels, touching = np.arange(len(starts)), starts.searchsorted(stops - stride) - first
+    below = labels.repeat(touching)
+    above = np.arange(len(below)) + (first - (touching.cumsum() - touching)).repeat(touching)
     while (upper := labels[above]).tobytes() != (lower := labels[below]).tobytes():
         np.minimum.at(labels, np.maximum(upper, lower), np.minimum(upper, lower))
         while (roots := labels[labels]).tobytes() != labels.tobytes():

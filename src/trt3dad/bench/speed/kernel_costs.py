@@ -120,6 +120,8 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "trace_edges": lambda a: (a.count, 200, 3 * _POINT),
     "measure_clearances": lambda a: (a.count, (_TRANSFORM + 16) * a.maps.count, _POINT + _WORD * (a.maps.count + 2)),
     "sight_surfels": lambda a: (a.count, 2 * _POLYNOMIAL + _TRANSFORM + 50, 2 * _POINT + 6 * _WORD),
+    "list_sightings": lambda a: (a.count, 6, _WORD),
+    "list_proud": lambda a: (a.count, 1, _WORD),
     "follow_outline": lambda a: (a.count, 2 * _POLYNOMIAL + 16 * (_TRANSFORM + 20), 2 * _POINT + 10 * _WORD),
     # The deviation map
     "measure_edge_distances": lambda a: (a.count, 2 * 13, 2 * _WORD),
@@ -130,6 +132,7 @@ COSTS: dict[str, Callable[[Any], tuple[float, float, float]]] = {
     "blur_pixels": lambda a: (a.count * a.channels, 7, 2 * _WORD),
     "blur_patches": lambda a: (a.count, 8 * a.channels, _WORD * (6 + 2 * a.channels)),
     "filter_cells": lambda a: (a.count, 45 + 8 * 23 * bool(a.width), 19 * _WORD),
+    "find_largest": lambda a: (a.count, 1, _WORD),
     "score_points": lambda a: (a.count, 7 * 5, 11 * _WORD),
     # Measurements. A caliper takes some 16 samples of a view, and a strip of a cloud holds some 40 points
     "find_edges_in_view": lambda a: (a.count, 16 * 3 * _TRANSFORM, 2 * _POINT + 5 * _WORD + _POINT),

@@ -240,6 +240,19 @@ ITEM_KERNEL filter_cells(int count, const float* levels, int width, float* respo
   });
 }
 
+constexpr int LARGEST_BATCH = 256;
+
+// Of values from 0 up, which sort as their bits do. NaN is left out.
+GROUP_KERNEL find_largest(int batches, const float* values, int count, float* largest) {
+  for_each_group(batches, [=](int batch) {
+    Floats own = floats(0.f);
+    for (int first = batch * LARGEST_BATCH, end = lesser(first + LARGEST_BATCH, count); first < end; first += LANES)
+      own = greater(load(values + first, first_lanes(end - first)), own);
+    float most = max_lanes(own);
+    if (first_lane()) atomic_max((int*)largest, float_bits(most));
+  });
+}
+
 // A point's score is the largest response at its cell over that filter's spread, and NaN if it was not judged.
 ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise noise, float scale, float* scores) {
   static_assert(FILTERS == 8, "a row of a table is read as two points");

@@ -83,6 +83,11 @@ INLINE T gather(const T* base, Ints index) {
   return base[index];
 }
 
+template <class T>
+INLINE void scatter(T* base, Ints index, T value, Mask mask) {
+  if (mask) base[index] = value;
+}
+
 // Asks a CPU for memory that it will soon read. A GPU runs other warps meanwhile.
 INLINE void prefetch(const void*) {}
 
@@ -193,6 +198,14 @@ INLINE Points load(const Point* base, Lanes i) {
   if (i.live[LANES - 1]) return load_points(base + i.first);
 #endif
   return gather(base, i.index);
+}
+
+// Gives each masked lane a row of a list, in no fixed order. The list's first row holds counts, beginning with its length.
+template <int COLUMNS>
+INLINE void append(int* list, const Ints (&row)[COLUMNS], Mask mask) {
+  Ints first = (atomic_add(list, ints(0), ints(1), mask) + 1) * COLUMNS;
+#pragma unroll
+  for (int column = 0; column < COLUMNS; ++column) scatter(list + column, first, row[column], mask);
 }
 
 // The lanes work apart: the body may not use the functions that join them, such as sum_lanes.

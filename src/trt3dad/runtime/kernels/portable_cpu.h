@@ -192,6 +192,12 @@ INLINE V gather(const T* base, Ints lanes) {
   return gather(base, index, std::make_integer_sequence<int, LANES>{});
 }
 
+template <class T, class V>
+INLINE void scatter(T* base, Ints index, V value, Mask mask) {
+  for (int i = 0; i < LANES; ++i)
+    if (mask[i]) base[index[i]] = value[i];
+}
+
 INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 
 template <int FIRST, int... LANE>

@@ -50,6 +50,20 @@ ITEM_KERNEL measure_clearances(Count count, const Point* placed, const float* di
   });
 }
 
+// A row for each point that stands in the air and in the view: its own, its pixel, its bins, its clearance and its place.
+constexpr int PROUD_COLUMNS = 7;
+ITEM_KERNEL list_proud(int count, const float* clearances, const int* pixels, const int* bins, const Point* placed, int* list) {
+  for_each_lane(count, [=](Lanes i) {
+    Floats clearance_mm = load(clearances, i);
+    if (!any_nearby(clearance_mm != 0.f)) return;
+    Ints pixel = load(pixels, i);
+    Points at = load(placed, i);
+    append<PROUD_COLUMNS>(
+        list, {i.index, pixel, load(bins, i), float_bits(clearance_mm), float_bits(at.x), float_bits(at.y), float_bits(at.z)},
+        (clearance_mm != 0.f) & (pixel >= 0));
+  });
+}
+
 // What became of a surfel in the scan. It is not expected where it is turned away, hidden or in a shadow.
 enum Visibility { UNEXPECTED, SEEN, MASKED, OUT_OF_VIEW, BLIND, SEEN_THROUGH };
 constexpr int VISIBILITIES = 8;  // a power of two
@@ -65,7 +79,7 @@ struct ScanView {
   float squarely;  // the cosine up to which a face must give data
 };
 
-// A sighting is the surfel's pixel times VISIBILITIES, plus its visibility.
+// A sighting is the surfel's pixel times VISIBILITIES, plus its visibility. Only one that lacks gets a clearance.
 ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals, Placement placement, ScanView scan,
                           int* sightings, float* clearances) {
   for_each_lane(count, [=](Lanes i) {
@@ -73,18 +87,44 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
     Vecs point = surfel - shift_at(placement, surfel - shift_at(placement, surfel));
     Points normal = load(normals, i);
     Floats cosine = dot(xyz(normal), towards_eye(scan.view, point));
-    Mask inland = (bin_of(truncated(normal.w), BORDER - CURVATURE) < BINS - 2 - scan.radius) & (cosine > scan.squarely);
+    Mask facing = cosine > scan.squarely;
+    if (!any_nearby(facing)) return store(sightings + i.first, ints(UNEXPECTED), i.live);
+    Mask inland = bin_of(truncated(normal.w), BORDER - CURVATURE) < BINS - 2 - scan.radius;
     Pixel<Floats> at = projected(scan.view.rows, point);
     Ints found = pixel_index(scan.view, at), pixel = greater(found, ints(0));
-    Floats height = gather(scan.heights, pixel), clearance = at.height_mm - gather(scan.free_space, inland ? pixel + scan.view.width * scan.view.height : pixel);
-    Mask foreign = (gather(scan.measured, pixel) > 0.f) & (gather(scan.owners, pixel) == 0);
+    Floats height = gather(scan.heights, pixel), clearance = floats(0.f);
     Mask hidden = height > at.height_mm + scan.clear_mm, covered = height > at.height_mm - scan.clear_mm;
-    Ints state = foreign & covered ? ints(MASKED) : hidden | (height == 0.f) ? ints(UNEXPECTED) : ints(SEEN);
+    if (any_nearby(facing & ((height == 0.f) | !covered)))  // free space begins no lower than what was measured
+      clearance = at.height_mm - gather(scan.free_space, inland ? pixel + scan.view.width * scan.view.height : pixel);
+    Mask foreign = facing & covered & (gather(scan.owners, pixel) == 0);
+    if (any_nearby(foreign)) foreign &= gather(scan.measured, pixel) > 0.f;
+    Ints state = foreign ? ints(MASKED) : hidden | (height == 0.f) ? ints(UNEXPECTED) : ints(SEEN);
     state = found < 0 ? ints(OUT_OF_VIEW) : (height == 0.f) & (clearance > scan.clear_mm) ? ints(BLIND) : state;
-    state = cosine > scan.squarely ? state : ints(UNEXPECTED);
-    Mask through = (found >= 0) & (height > 0.f) & (clearance > scan.clear_mm) & (cosine > scan.squarely);
-    store(sightings + i.first, pixel * VISIBILITIES + (through ? ints(SEEN_THROUGH) : state), i.live);
-    store(clearances + i.first, clearance, i.live);
+    state = (found >= 0) & (height > 0.f) & (clearance > scan.clear_mm) ? ints(SEEN_THROUGH) : state;
+    store(sightings + i.first, facing ? pixel * VISIBILITIES + state : ints(UNEXPECTED), i.live);
+    if (any_nearby(facing & (state >= (int)BLIND))) store(clearances + i.first, clearance, i.live & facing & (state >= (int)BLIND));
+  });
+}
+
+constexpr int SIGHTING_BATCH = 256;
+
+// A row for each surfel that is blind or seen through: its own, its sighting and its clearance.
+// The list also counts the surfels from SEEN to BLIND, each in the column of its visibility.
+constexpr int SIGHTING_COLUMNS = 5;
+GROUP_KERNEL list_sightings(int batches, const int* sightings, const float* clearances, int count, int* list) {
+  for_each_group(batches, [=](int batch) {
+    int counts[SIGHTING_COLUMNS] = {};
+    for (int first = batch * SIGHTING_BATCH, end = lesser(first + SIGHTING_BATCH, count); first < end; first += LANES) {
+      Lanes i = lanes_from(first, end);
+      Ints sighting = load(sightings, i), state = sighting & (VISIBILITIES - 1);
+#pragma unroll
+      for (int kind = SEEN; kind <= BLIND; ++kind) counts[kind] += count_lanes(state == kind);
+      Mask lacks = state >= (int)BLIND;
+      if (any_nearby(lacks)) append<SIGHTING_COLUMNS>(list, {i.index, sighting, float_bits(load(clearances + first, lacks))}, lacks);
+    }
+#pragma unroll
+    for (int kind = SEEN; kind <= BLIND; ++kind)
+      if (first_lane() && counts[kind]) atomic_add(list + kind, counts[kind]);
   });
 }
 

@@ -1,5 +1,6 @@
 """Holds a part's deviations, its completeness and its size against their limits."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.result import CheckScore
 from trt3dad.runtime.settings import ShapeSettings
 from trt3dad.runtime.shape.defects import Fault, Finder, merged
-from trt3dad.runtime.shape.deviation import Deviations, Noise
+from trt3dad.runtime.shape.deviation import Deviations, Noise, begin_largest
 from trt3dad.runtime.shape.dimensions import T_scan_template, form_measures, height_mm
 from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.outline import Outline
@@ -56,15 +57,15 @@ class ShapeCheck:
         zones = [*template.zones, *explained.strips]
         deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment))
         responses = deviations.respond(self._noise)
-        scored = device.download_later(deviations.scores(responses, self._noise, limits["deviation"]))
+        scored = deviations.scores(responses, self._noise, limits["deviation"])
+        largest = begin_largest(device, scored)
         if alignment.viewpoint is None:
             presence = by_patches(part, template.patches, responses, zones)
         else:
             air = self.target.index.free_space
             presence = by_sight(part, alignment, deviations, air, template.zones, self._outline, explained)
-        scores = scored()
         measures |= presence.measures(alignment) | form_measures(alignment.form.beyond(template.usual_coefficients))
-        measures["deviation"] = float(np.fmax.reduce(scores, initial=0)) * limits["deviation"]
+        measures["deviation"] = largest() * limits["deviation"]
         if "height_mm" in limits and (above_mm := height_mm(part, alignment)) is not None:
             measures["height_mm"] = above_mm - template.usual_height_mm
         if template.level is not None and part.camera is not None:
@@ -72,12 +73,12 @@ class ShapeCheck:
         if alignment.partial:  # one side shows its sizes only by an outline of points
             limits = limits | {name: limits[name] + 2 * part.spacing_mm for name in SIGNED if name in limits}
         ratios = {name: abs(explained.beyond(name, value)) / limits[name] for name, value in measures.items()}
-        if not np.isfinite([*ratios.values()]).all():
+        if not all(map(math.isfinite, ratios.values())):
             raise ScanError("its shape could not be measured; scan it again")
 
         faults: list[Fault] = []
         if any(ratios.get(name, 0) > 1 for name in (*_LOCAL, "blind_px")):
-            finder = Finder(part, alignment, deviations)
+            finder, scores = Finder(part, alignment, deviations), device.download(scored)
             by_depth = [*finder.dents_and_bumps(scores, responses, template.patches)] if ratios["deviation"] > 1 else []
             seen = [*finder.missing_and_extra(presence, limits["material_px"])]
             seen += finder.broken_outline(presence, limits["blind_px"])
@@ -112,7 +113,8 @@ class ShapeCheck:
         )
 
         def point_scores() -> Buffer:
-            too_noisy = device.download(responses.sigmas_mm) > UNJUDGED * template.noise.usual_mm
+            scores, sigmas_mm = device.download_all(scored, responses.sigmas_mm)
+            too_noisy = sigmas_mm > UNJUDGED * template.noise.usual_mm
             return device.upload(_map(np.where(too_noisy & (scores <= 1), np.nan, scores), faults))
 
         score = CheckScore(score=max([*counted.values(), *(fault.score for fault in faults)]), limit=1.0)

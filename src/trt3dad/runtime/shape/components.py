@@ -8,12 +8,16 @@ from trt3dad.runtime.blobs import label_runs
 
 def label_pixels(pixels: Array, width: int) -> Array:
     """For each of these flat pixel numbers, which may repeat, a label that it shares with those that touch it."""
-    if not len(pixels):
-        return np.zeros(0, np.intp)
     distinct, rows = np.unique(pixels, return_inverse=True)
-    begins = np.diff(distinct, prepend=-2) > 1
-    stops = distinct[np.append(begins[1:], True)] + 2  # one further, so that runs also touch at their corners
-    return np.asarray(label_runs(distinct[begins], stops, width)[np.cumsum(begins) - 1][rows])
+    return np.asarray(label_sorted_pixels(distinct, width)[rows])
+
+
+def label_sorted_pixels(pixels: Array, width: int) -> Array:
+    """The same, for ones that ascend."""
+    breaks = np.ones(len(pixels) + 1, bool)
+    breaks[1:-1] = pixels[1:] - pixels[:-1] > 1
+    stops = pixels[breaks[1:]] + 2  # one further, so that runs also touch at their corners
+    return np.asarray(label_runs(pixels[breaks[:-1]], stops, width)[breaks[:-1].cumsum() - 1])
 
 
 def in_broad_regions(pixels: Array, width: int, radius: int) -> Array:

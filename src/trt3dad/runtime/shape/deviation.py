@@ -1,13 +1,14 @@
 """The deviation map: each point's distance from the template over its expected noise, through matched filters."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant, kernel_struct
+from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.projection import Projection
 from trt3dad.runtime.registration.alignment import Alignment
@@ -160,6 +161,14 @@ class Deviations:
             noise=noise.struct(self.gain), scale=self.sparseness / limit, scores=scores,
         )  # fmt: skip
         return scores
+
+
+def begin_largest(device: Device, scores: Buffer) -> Callable[[], float]:
+    """The largest of the scores, or 0. It comes with the next wait."""
+    largest, batches = device.zeros(1), groups_of(len(scores), kernel_constant("LARGEST_BATCH"))
+    device.launch("find_largest", batches, values=scores, count=len(scores), largest=largest)
+    fetch = device.download_later(largest)
+    return lambda: float(fetch()[0])
 
 
 def _joint_tables(factors: Array) -> Array:

@@ -74,15 +74,16 @@ class Outline:
         self._apart: Sequence[Array] = ()
         self._edges, self._outwards = device.upload(self._edges_mm), device.upload(with_w(outwards, 0))
 
-        self.around = nearest_rows(device, self.points_mm, self.points_mm, min(OUTLINE_POINTS, len(rows)))
+        self.around = nearest_rows(device, self.points_mm, self.points_mm, min(OUTLINE_POINTS, len(rows))).astype(
+            np.intp
+        )
         spokes_mm = self.points_mm[self.around] - self.points_mm[:, None]
         nearness = np.exp(-0.5 * np.square(spokes_mm / (OUTLINE_BLUR * self._pixel_mm)).sum(axis=2))
         nearness /= (counts := nearness.sum(axis=1, keepdims=True))
 
         laid = Placement.rigid(index)
-        offsets_mm, lit = np.stack(
-            [self._follow(laid, view.projection, device.upload(view.heights_mm)) for view in views], axis=1
-        )
+        followed = [self._follow(laid, view.projection, device.upload(view.heights_mm)) for view in views]
+        offsets_mm, lit = np.split(np.array(device.download_all(*followed)), 2, axis=1)
         self._motions = _common_motions(self.points_mm, outwards)
         self._fit = _least_squares(self._motions, np.ones(len(rows)))
         found = np.ma.masked_invalid([self._less(self._motions, self._fit, each) for each in offsets_mm])
@@ -103,9 +104,15 @@ class Outline:
         seen_into = self._least_lit > DARK * self._rims.sum(axis=1)
         self._rims, self._least_lit = self._rims[seen_into], self._least_lit[seen_into]
 
-    def __call__(self, placement: Placement, image: Projection, heights: Buffer, zones: Sequence[Zone]) -> EdgeOffsets:
-        """`image` takes the template's frame to the scan's `heights`."""
-        offsets_mm, lit = self._follow(placement, image, heights)
+    def begin(
+        self, placement: Placement, image: Projection, heights: Buffer, zones: Sequence[Zone]
+    ) -> Callable[[], EdgeOffsets]:
+        """`image` takes the template's frame to the scan's `heights`. What was found comes with the next wait."""
+        fetch = self._device.download_later(self._follow(placement, image, heights))
+        return lambda: self._offsets(fetch(), zones)
+
+    def _offsets(self, followed: Array, zones: Sequence[Zone]) -> EdgeOffsets:
+        offsets_mm, lit = followed.reshape(2, -1)
         ignored = inside_any([zone for zone in zones if zone.ignored], self.points_mm)
         offsets_mm = np.where(ignored, np.float32(np.nan), offsets_mm - self._usual_mm)
         apart_mm = [self._apart_mm(rows, offsets_mm[rows]) for rows in self._apart]
@@ -114,9 +121,10 @@ class Outline:
         offsets_mm = self._less(self._motions, self._fit, offsets_mm)
         for rows, own_mm in zip(self._apart, apart_mm, strict=True):
             offsets_mm[rows] = own_mm
-        found, offsets_mm = np.isfinite(offsets_mm), np.nan_to_num(offsets_mm)
+        found = np.isfinite(offsets_mm)
+        offsets_mm = np.where(found, offsets_mm, 0)
         squares, counts = (
-            np.einsum("pn,pn->p", self._weights, np.take(each, self.around))
+            np.einsum("pn,pn->p", self._weights, each.take(self.around))
             for each in (offsets_mm * offsets_mm, found.astype(np.float32))
         )
         dark = self._rims @ np.where(found, lit, 1) < DARK * self._least_lit
@@ -130,14 +138,15 @@ class Outline:
         moved._edges = self._device.upload(edges_mm)
         return moved
 
-    def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> list[Array]:
+    def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> Buffer:
+        """Every point's offset, and then how much is lit beyond each."""
         device, count = self._device, len(self._edges)
-        offsets_mm, lit = device.empty(count), device.empty(count)
+        found = device.empty(2 * count)
         device.launch(
             "follow_outline", count, edges=self._edges, outwards=self._outwards, placement=placement.struct,
-            rigid=self._rigid, view=image.struct, heights=heights, offsets_mm=offsets_mm, lit=lit,
+            rigid=self._rigid, view=image.struct, heights=heights, offsets_mm=found, lit=found[count:],
         )  # fmt: skip
-        return list(device.download_all(offsets_mm, lit))
+        return found
 
     def _apart_mm(self, rows: Array, offsets_mm: Array) -> Array:
         """Less one edge's own shift and growth, which are held to tolerances. What is left is its form."""
@@ -146,8 +155,9 @@ class Outline:
 
     def _less(self, motions: Array, fit: Array, offsets_mm: Array) -> Array:
         """Less these motions. Their fit is clipped at a pixel, so that a flaw does not pull it."""
+        most_mm = np.where(np.isnan(offsets_mm), 0, offsets_mm.dtype.type(self._pixel_mm))
         for _ in range(3):
-            clipped_mm = np.where(np.isnan(offsets_mm), 0, offsets_mm).clip(-self._pixel_mm, self._pixel_mm)
+            clipped_mm = np.fmax(np.fmin(offsets_mm, most_mm), -most_mm)
             offsets_mm = offsets_mm - motions @ (fit @ clipped_mm)
         return offsets_mm
 

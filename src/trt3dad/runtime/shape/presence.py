@@ -1,20 +1,23 @@
 """Whether the material is there: what a part lacks, what it has too much of, and where its scan has no data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, kernel_constant, kernel_struct
 from trt3dad.runtime.finding import Measures
+from trt3dad.runtime.geometry.compact import groups_of
 from trt3dad.runtime.geometry.frames import apply
+from trt3dad.runtime.geometry.listing import begin_list
 from trt3dad.runtime.geometry.visibility import SQUARELY
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.free_space import FreeSpace
-from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_pixels
+from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_sorted_pixels
 from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
 from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.outline import EdgeOffsets, Outline
@@ -37,24 +40,30 @@ class Regions:
 
     @classmethod
     def of_pixels(
-        cls, pixels: Array, width: int, points_mm: Array, depths_mm: Array, zones: Sequence[Zone], thinnest: int
+        cls, pixels: Array, points_mm: Array, depths_mm: Array, width: int, zones: Sequence[Zone], thinnest: int
     ) -> "Regions":
-        rows = np.flatnonzero(_heeded(points_mm, zones))
+        rows = _heeded(points_mm, zones).nonzero()[0]
         rows = rows[np.unique(pixels[rows], return_index=True)[1]]
         if thinnest:
             rows = rows[in_broad_regions(pixels[rows], width, thinnest)]
         return cls(
-            pixels[rows], label_pixels(pixels[rows], width), points_mm[rows, :3], depths_mm[rows], np.ones(len(rows))
+            pixels[rows],
+            label_sorted_pixels(pixels[rows], width),
+            points_mm[rows, :3],
+            depths_mm[rows],
+            np.ones(len(rows)),
         )
 
     def borne_out_by(self, cells: Array) -> "Regions":
         """Each region counts for no more than three times the number of these cells in it."""
-        shares = np.bincount(self.labels, np.isin(self.cells, cells)) / np.bincount(self.labels).clip(1)
+        ordered = np.sort(cells)
+        among = ordered.searchsorted(self.cells, "right") > ordered.searchsorted(self.cells)
+        shares = np.bincount(self.labels, among) / np.maximum(np.bincount(self.labels), 1)
         return replace(self, weights=self.weights * np.minimum(3 * shares, 1)[self.labels])
 
     @property
     def largest(self) -> float:
-        return float(np.bincount(self.labels, self.weights, minlength=1).max())
+        return float(np.bincount(self.labels, self.weights).max()) if len(self.labels) else 0.0
 
     def over(self, limit: float) -> Iterator[tuple[float, Array]]:
         """Each region's size and rows, largest first."""
@@ -89,7 +98,7 @@ class Presence:
 
 def by_patches(part: Part, patches: Patches, responses: Responses, zones: Sequence[Zone] = ()) -> Presence:
     """A whole scan has no line of sight: it shows air only by having no points there."""
-    bare = np.flatnonzero(part.device.download(responses.tallies)[kernel_constant("WEIGHT")] == 0)
+    bare = np.flatnonzero(part.device.download(responses.tallies[kernel_constant("WEIGHT") :][:1]) == 0)
     bare = bare[_heeded(patches.centres_mm[bare], zones)]
     labels, shares = label_patches(bare, patches.rings[0]), patches.shares[bare]
     missing = Regions(bare, labels, patches.centres_mm[bare], np.zeros(len(bare)), shares * len(part.cloud))
@@ -109,8 +118,8 @@ def by_sight(
     assert alignment.viewpoint is not None
     device, index, view, sight = part.device, alignment.target.index, part.view(alignment.viewpoint), air.sight
     surfels_mm, surfels, normals = _expected(alignment.placement, explained)
-    count, width, kinds = len(surfels_mm), view.projection.shape[1], kernel_constant("VISIBILITIES")
-    image = view.projection.moved(alignment.placement.T_template_part)
+    count, width = len(surfels_mm), view.projection.shape[1]
+    image = deviations.image or view.projection.moved(alignment.placement.T_template_part)
     scan = kernel_struct(
         "ScanView",
         view=image.struct,
@@ -127,46 +136,63 @@ def by_sight(
         "sight_surfels", count, surfels=surfels, normals=normals, placement=alignment.placement.struct,
         scan=scan, sightings=sightings, clearances=behind,
     )  # fmt: skip
-    residuals = deviations.residuals
-    proud = air is index.free_space and deviations.clearances
-    proud = proud or air.clearances(residuals.placed, residuals.distances_mm, deviations.bins)
-    found, behind_mm, proud_mm = device.download_all(sightings, behind, proud)
-    states, bias_px = found.astype(np.uint8) & kinds - 1, part.sensor.edge_bias_px
+    fetch_sightings = begin_list(
+        device, "list_sightings", groups_of(count, kernel_constant("SIGHTING_BATCH")),
+        (count, kernel_constant("SIGHTING_COLUMNS")), sightings=sightings, clearances=behind, count=count,
+    )  # fmt: skip
+    placed, proud = deviations.residuals.placed, air is index.free_space and deviations.clearances
+    proud = proud or air.clearances(placed, deviations.residuals.distances_mm, deviations.bins)
+    fetch_proud = begin_list(
+        device, "list_proud", len(placed), (len(placed), kernel_constant("PROUD_COLUMNS")), clearances=proud,
+        pixels=view.pixels, bins=deviations.bins, placed=placed,
+    )  # fmt: skip
+    excuses = explained if explained and (explained.edges or explained.tops) else None
+    outline = outline.moved(excuses.moved) if outline and excuses else outline
+    edges = outline and outline.begin(alignment.placement, image, view.heights, zones)
 
-    def regions(rows: Array) -> Regions:
-        return Regions.of_pixels(found[rows] // kinds, width, surfels_mm[rows], -behind_mm[rows], zones, bias_px)
-
-    through, dark = (np.flatnonzero(states == kernel_constant(state)) for state in ("SEEN_THROUGH", "BLIND"))
-    if explained and (explained.edges or explained.tops):
-        through = through[~explained.excuses(surfels_mm[through], -behind_mm[through])]
-        dark = dark[~inside_any(explained.strips, surfels_mm[dark])]
-        outline = outline and outline.moved(explained.moved)
-    # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
-    missing = regions(np.r_[through, dark]).borne_out_by(found[through] // kinds) if len(through) else _NONE
-    extra, rows = _NONE, np.flatnonzero(proud_mm != 0)
-    if len(rows):
-        bins, pixels, placed_mm = device.download_all(deviations.bins, view.pixels, residuals.placed)
-        rows = rows[pixels[rows] >= 0]
-        rows = rows[~explained.excuses(placed_mm[rows], proud_mm[rows])] if explained else rows
-        # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
-        inside = rows[(bin_of(bins[rows], "EDGE_ACROSS") > 0) & (bin_of(bins[rows], "EDGE_DOWN") > 0)]
-        extra = Regions.of_pixels(pixels[rows], width, placed_mm[rows], proud_mm[rows], zones, bias_px)
-        extra = extra.borne_out_by(pixels[inside])
-    masked, out_of_view, blind = (
-        int(np.count_nonzero(states == kernel_constant(state))) for state in ("MASKED", "OUT_OF_VIEW", "BLIND")
-    )
-    expected = max(int(np.count_nonzero(states)), 1)
-    coverage = 1 - (masked + out_of_view + blind) / expected
-    edges = outline(alignment.placement, image, view.heights, zones) if outline else None
+    regions = partial(Regions.of_pixels, width=width, zones=zones, thinnest=part.sensor.edge_bias_px)
+    (lacking, seen, masked, out_of_view, blind), listed = fetch_sightings()
+    missing, dark = _lacking(listed, surfels_mm, excuses, regions)
+    expected = max(lacking + seen + masked + out_of_view, 1)
     return Presence(
         missing,
-        coverage,
-        extra,
-        regions(dark) if len(dark) else _NONE,
+        1 - (masked + out_of_view + blind) / expected,
+        _surplus(fetch_proud()[1], excuses, regions),
+        dark,
         out_of_view / expected,
         masked / expected,
-        edges,
+        edges() if edges else None,
     )
+
+
+def _lacking(
+    listed: Array, surfels_mm: Array, explained: Explained | None, regions: Callable[..., Regions]
+) -> tuple[Regions, Regions]:
+    """From the rows of `list_sightings`: what is missing, and what is blind."""
+    pixels, states = np.divmod(listed[:, 1], kernel_constant("VISIBILITIES"))
+    points_mm, depths_mm = surfels_mm.take(listed[:, 0], axis=0), -listed.view(np.float32)[:, 2]
+    through, dark = ((states == kernel_constant(state)).nonzero()[0] for state in ("SEEN_THROUGH", "BLIND"))
+    if explained:
+        through = through[~explained.excuses(points_mm[through], depths_mm[through])]
+        dark = dark[~inside_any(explained.strips, points_mm[dark])]
+
+    def of(rows: Array) -> Regions:
+        return regions(pixels[rows], points_mm.take(rows, axis=0), depths_mm[rows]) if len(rows) else _NONE
+
+    # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
+    return of(np.concatenate([through, dark])).borne_out_by(pixels[through]) if len(through) else _NONE, of(dark)
+
+
+def _surplus(listed: Array, explained: Explained | None, regions: Callable[..., Regions]) -> Regions:
+    """From the rows of `list_proud`."""
+    if explained:
+        listed = listed[~explained.excuses(listed.view(np.float32)[:, 4:], listed.view(np.float32)[:, 3])]
+    if not len(listed):
+        return _NONE
+    pixels, bins, values = listed[:, 1], listed[:, 2], listed.view(np.float32)
+    # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
+    inside = (bin_of(bins, "EDGE_ACROSS") > 0) & (bin_of(bins, "EDGE_DOWN") > 0)
+    return regions(pixels, values[:, 4:], values[:, 3]).borne_out_by(pixels[inside])
 
 
 def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:
@@ -178,7 +204,9 @@ def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:
 def _expected(placement: Placement, explained: Explained | None) -> tuple[Array, Buffer, Buffer]:
     """The template's surfels, here and on the device, and their normals. With those that a moved edge has added."""
     index, device = placement.index, placement.index.device
-    rows, added_mm = (explained or Explained()).added(index.sorted_mm)
+    rows, added_mm = (
+        explained.added(index.sorted_mm) if explained and explained.edges else (_NONE.cells, _NONE.points_mm)
+    )
     if not len(rows):
         return index.sorted_mm, index.points, index.normals
     # They were measured before the deformation, which can follow a part of the move.

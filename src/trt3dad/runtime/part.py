@@ -12,7 +12,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.camera import Camera, ImageCamera
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.framing import draw_view
-from trt3dad.runtime.geometry.cloud import Cloud, Strays
+from trt3dad.runtime.geometry.cloud import Cloud, Strays, rising_order
 from trt3dad.runtime.geometry.frames import principal_frame
 from trt3dad.runtime.geometry.grid import bulk_size
 from trt3dad.runtime.geometry.ingest import RawPoints
@@ -140,7 +140,7 @@ class Part:
             normals = self.survey.planes(_NORMAL_POINTS)[0].take(rows, axis=0)
             sides = np.sign(normals @ (viewpoint.eye * (1, 1, 1, 0)).astype(np.float32))
             kinds = (np.rint(3 * normals) @ _KIND_DIGITS * sides + 3 * _KIND_DIGITS.sum()).astype(int)
-            order = np.argsort(np.arange(len(rows)) * np.sqrt(np.bincount(kinds))[kinds], kind="stable")
+            order = rising_order(np.arange(len(rows)) * np.sqrt(np.bincount(kinds))[kinds])
             self._telling[key] = self.sample_mm.take(rows[order], axis=0)
         return self._telling[key]
 

@@ -16,6 +16,7 @@ from trt3dad.runtime.geometry.ingest import RawPoints
 
 _SMALLEST_MM = 1e-6
 _BOUND_BLOCK = 256
+_ROW_BITS = (1 << 25) - 1
 SPACING_NEIGHBOURS = 12
 
 
@@ -103,6 +104,13 @@ def sample_about(device: Device, points: Buffer, count: int, room: int | None = 
     device.launch("flag_low_lots", points.count, points=points, wanted=count, flags=flags)
     sample = keep_flagged(device, points, flags, room)
     return sample if len(sample) >= count // 2 else points  # a clump can draw one lot for all its points
+
+
+def rising_order(keys: Array) -> Array:
+    """A stable argsort of keys from 0 up, to a little more than float32's precision. It is several times quicker."""
+    coded = keys.astype(np.float64).view(np.int64) & ~_ROW_BITS | np.arange(len(keys))
+    coded.sort()
+    return np.asarray(coded & _ROW_BITS)
 
 
 def lowest_lots(points: Array, count: int) -> Array:

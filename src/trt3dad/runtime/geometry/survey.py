@@ -13,6 +13,7 @@ from trt3dad.runtime.geometry.cloud import (
     Cloud,
     fit_planes,
     point_spacing_mm,
+    rising_order,
     sample_about,
     spacing_from,
     thin,
@@ -60,14 +61,14 @@ class Survey:
     def sample_mm(self) -> Array:
         """In the order of the lots, which is random."""
         if self._found and _FEWEST_SAMPLED <= (count := int(self._found[2][0])) <= len(self._found[3]):
-            order = np.argsort(self._found[3][:count, 3])
+            order = rising_order(self._found[3][:count, 3])
             sample_mm, *planes = (rows.take(order, axis=0) for rows in self._found[3:])
             self._planes = {k: planes[2 * n : 2 * n + 2] for n, k in enumerate(self._plan.planes)}
             return sample_mm
         thinned = thin(self._grid, self._plan.radius_mm)
         enough = len(thinned) >= _FEWEST_SAMPLED
         sample_mm = self._grid.device.download(thinned if enough else self._grid.points[:_MOST_UNTHINNED])
-        return np.take(sample_mm, np.argsort(sample_mm[:, 3]), axis=0)
+        return sample_mm.take(rising_order(sample_mm[:, 3]), axis=0)
 
     def planes(self, k: int) -> list[Array]:
         """`fit_planes` for the k points of the cloud around each of the sample's."""

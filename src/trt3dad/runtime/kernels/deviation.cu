@@ -22,7 +22,13 @@ ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, f
       Ints to_foot = ints(EDGE_REACH);
       auto along = [&](int across, int down) {
         Ints to_step = ints(EDGE_REACH), to_cliff = to_step, fall = ints(NO_FALL);
-        for (int far = EDGE_REACH - 1; far >= 0; --far)
+        Floats steepest = floats(0.f);
+        for (int far = -EDGE_REACH; far < EDGE_REACH; ++far) {
+          Floats step = at(heights, far * across, far * down) - at(heights, (far + 1) * across, (far + 1) * down);
+          steepest = greater(steepest, magnitude(step));
+        }
+        int reach = any_nearby(steepest > lesser(step_mm, cliff_mm)) ? EDGE_REACH : 0;
+        for (int far = reach - 1; far >= 0; --far)
           for (int side = -1; side <= 1; side += 2) {
             Floats nearer = at(heights, side * far * across, side * far * down);
             Floats step = nearer - at(heights, side * (far + 1) * across, side * (far + 1) * down);
@@ -59,7 +65,7 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
   for_each_lane(count, [=](Lanes i) {
     Ints match = load(matches, i);
     Vecs point = xyz(load(placed, i));
-    Points normal = gather_surfels(surfels, surfels.normal_columns, match);
+    Points normal = gather(surfels.normals, match);
     Floats aside = load(sideways, i);
     Ints patch = truncated(gather_surfels(surfels, surfels.grid.columns, match).w), cell = patch;
     // A deep point tends to match a disc far from under it, so that says something only at a rim.
@@ -114,15 +120,23 @@ constexpr int BIAS_SUMS = 2 * EDGE_REACH * 2;  // by axis and distance: a sum an
 // A sensor lifts the rims that fall away to one side, and lowers those that fall to the other. This takes the mean of
 // that off the distances along the axis before, and sums it along this one. A burr along one side is left half on each.
 ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, float most_mm, int* sums, float* distances) {
-  for_each_item(count, [=](int i) {
-    int falls = bins[i] >> 3 * FEATURES;
-    if (!falls || cells[i] < 0) return;
+  for_each_lane(count, [=](Lanes i) {
+    Ints bin = load(bins, i), falls = load(cells, i) >= 0 ? bin >> 3 * FEATURES : ints(0);
+    if (!any_nearby(falls != 0)) return;
+    Floats distance_mm = load(distances, i);
     for (int each = greater(axis - 1, 0); each <= lesser(axis, 1); ++each) {
-      int fall = falls >> 2 * each & 3, *sum = sums + 2 * (each * EDGE_REACH + bin_of(bins[i], EDGE_ACROSS + each));
-      if (fall == NO_FALL) continue;
-      float unit_mm = fall == BEFORE ? most_mm : -most_mm;
-      if (each < axis) distances[i] -= unit_mm * sum[0] / (QUANTA * (sum[1] + BINS));
-      else atomic_add(sum, (int)(clamped(distances[i] / unit_mm, -1.f, 1.f) * QUANTA)), atomic_add(sum + 1, 1);
+      Ints fall = falls >> 2 * each & 3;
+      Mask on_rim = fall != (int)NO_FALL;
+      Ints row = on_rim ? 2 * (each * EDGE_REACH + bin_of(bin, EDGE_ACROSS + each)) : ints(0);
+      Floats unit_mm = fall == (int)BEFORE ? floats(most_mm) : floats(-most_mm);
+      if (each < axis) {
+        Floats bias_mm = unit_mm * floats(gather(sums, row)) / (QUANTA * floats(gather(sums + 1, row) + BINS));
+        distance_mm -= on_rim ? bias_mm : floats(0.f);
+        store(distances + i.first, distance_mm, on_rim);
+      } else {
+        atomic_add(sums, row, truncated(clamped(distance_mm / unit_mm, floats(-1.f), floats(1.f)) * QUANTA), on_rim);
+        atomic_add(sums + 1, row, ints(1), on_rim);
+      }
     }
   });
 }
@@ -136,24 +150,28 @@ struct Noise {
   float excess_from;  // in σ
 };
 
-INLINE float spread(const Noise& noise, int bins, int patch, int filter) {
-  const float* tables = noise.tables + filter;
-  return tables[bins % TABLE_ROWS * FILTERS] * tables[(TABLE_ROWS + bins / TABLE_ROWS % TABLE_ROWS) * FILTERS] *
-         tables[(2 * TABLE_ROWS + bins / TABLE_ROWS / TABLE_ROWS % TABLE_ROWS) * FILTERS] * noise.places[patch * FILTERS + filter];
+INLINE Vec3<Ints> table_rows(Ints bins) {
+  constexpr int LAST = TABLE_ROWS - 1;
+  return {bins & LAST, TABLE_ROWS + (bins >> 9 & LAST), 2 * TABLE_ROWS + (bins >> 18 & LAST)};
 }
 
 // Adds each point's clipped distance over its σ to its cell, weighted by 1/σ.
 ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise noise, int* tallies, float* sigmas) {
-  for_each_item(count, [=](int i) {
-    float sigma_mm = sigmas[i] = spread(noise, points.bins[i], points.patches[i], POINT) * noise.gain;
-    if (points.cells[i] < 0) return;
-    float z = clamped(distances[i] / sigma_mm, -noise.clip, noise.clip);
-    float weight = lesser(noise.usual_mm * noise.gain / sigma_mm, 4.f);
-    auto add = [&](int channel, float value) {
-      atomic_add(tallies + channel * points.cell_count + points.cells[i], (int)(value * QUANTA));
+  for_each_lane(count, [=](Lanes i) {
+    auto factor = [&](const float* table, Ints row) { return gather(table + POINT, row * (int)FILTERS); };
+    Vec3<Ints> rows = table_rows(load(points.bins, i));
+    Floats sigma_mm = factor(noise.tables, rows.x) * factor(noise.tables, rows.y) * factor(noise.tables, rows.z) *
+                      factor(noise.places, load(points.patches, i)) * noise.gain;
+    store(sigmas + i.first, sigma_mm, i.live);
+    Floats z = clamped(load(distances, i) / sigma_mm, floats(-noise.clip), floats(noise.clip));
+    Floats weight = lesser(noise.usual_mm * noise.gain / sigma_mm, floats(4.f)), excess = magnitude(z) - noise.excess_from;
+    Ints cell = load(points.cells, i);
+    auto add = [&](int channel, Floats value, Mask mask) {
+      if (any_nearby(mask)) atomic_add(tallies + channel * points.cell_count, cell, truncated(value * QUANTA), mask);
     };
-    add(WEIGHTED_SUM, weight * z), add(WEIGHT, weight * weight + 1.f / QUANTA);
-    if (magnitude(z) > noise.excess_from) add(EXCESS_SUM, magnitude(z) - noise.excess_from);
+    Mask judged = i.live & (cell >= 0);
+    add(WEIGHTED_SUM, weight * z, judged), add(WEIGHT, weight * weight + 1.f / QUANTA, judged);
+    add(EXCESS_SUM, excess, judged & (excess > 0.f));
   });
 }
 
@@ -257,14 +275,15 @@ GROUP_KERNEL find_largest(int batches, const float* values, int count, float* la
 ITEM_KERNEL score_points(int count, Binned points, const float* responses, Noise noise, float scale, float* scores) {
   static_assert(FILTERS == 8, "a row of a table is read as two points");
   for_each_lane(count, [=](Lanes i) {
-    Ints cell = load(points.cells, i), bins = load(points.bins, i);
-    Ints patch = load(points.patches, i), rows = ints(TABLE_ROWS);
+    Ints cell = load(points.cells, i), patch = load(points.patches, i);
+    if (!any_nearby(cell >= 0)) return store(scores + i.first, floats(NAN), i.live);
+    Vec3<Ints> rows = table_rows(load(points.bins, i));
     const Point *tables = (const Point*)noise.tables, *places = (const Point*)noise.places;
     Floats score = floats(0.f);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      Points a = gather(tables + half, 2 * (bins & (rows - 1))), b = gather(tables + half, 2 * (rows + (bins >> 9 & (rows - 1))));
-      Points c = gather(tables + half, 2 * (2 * rows + (bins >> 18 & (rows - 1)))), d = gather(places + half, 2 * patch);
+      Points a = gather(tables + half, 2 * rows.x), b = gather(tables + half, 2 * rows.y);
+      Points c = gather(tables + half, 2 * rows.z), d = gather(places + half, 2 * patch);
       auto weigh = [&](int filter, Floats spread) {
         Floats response = gather(responses + (4 * half + filter) * points.cell_count, greater(cell, ints(0)));
         score = greater(score, response / spread);

@@ -102,13 +102,14 @@ ITEM_KERNEL find_edges(int count, const Point* points, const int* pixels, View v
   for_each_item(count, [=](int i) {
     int pixel = pixels[i], width = view.width, edge = 0;
     ranks[i] = -1;
-    int row = pixel / width, column = pixel % width;
-    if (row < 3 || row >= view.height - 3 || column < 3 || column >= view.columns - 3) return;
+    if (pixel < 3 * width || pixel >= (view.height - 3) * width) return;
     float own = heights[pixel];
     float lowest = lesser(lesser(heights[pixel - 1], heights[pixel + 1]),
                           lesser(heights[pixel - width], heights[pixel + width]));
     bool noisy = step_mm > 1.8f * view.pixel_mm;
     if (own - lowest <= (noisy ? step_mm / 3 : step_mm) || owners[pixel] != i + 1) return;
+    int row = pixel / width, column = pixel % width;
+    if (column < 3 || column >= view.columns - 3) return;
     for (int side = 0; side < 4; ++side) {
       int step = (side & 1 ? 1 : -1) * (side & 2 ? width : 1);
       float inner = heights[pixel - step], outer = heights[pixel + step];

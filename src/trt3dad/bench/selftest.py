@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -12,10 +13,12 @@ from trt3dad.calib.body import no_body
 from trt3dad.calib.calibrate import calibrate
 from trt3dad.runtime.bank import Bank
 from trt3dad.runtime.detector import Detector
-from trt3dad.runtime.devices import CpuDevice, Device
+from trt3dad.runtime.devices import CpuDevice, Device, kernel_constant
 from trt3dad.runtime.devices.signatures import signatures
 from trt3dad.runtime.geometry.compact import prefix_sum
+from trt3dad.runtime.geometry.frames import spins, transform
 from trt3dad.runtime.geometry.grid import Grid, upload_points
+from trt3dad.runtime.geometry.listing import begin_list
 from trt3dad.runtime.identity.projection import RASTERS, project
 from trt3dad.runtime.identity.settings import TowerName
 from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
@@ -89,6 +92,7 @@ def compare_with_cpu(engines: Path, points: int = 2000, towers: Collection[Tower
         for tower in RASTERS.keys() - towers:  # without weights, the projection can still be compared
             project_part(gpu, points, tower)
         _gauge_pin(gpu)
+        _list_proud(gpu)
         prefix_sum(gpu, gpu.upload(np.arange(50_000) % 3, np.int32))  # small scans fit into one block
         kernels = gpu.agreement
         faults = [f"{kernel} matches in only {kernels[kernel]:.1%} of its outputs" for kernel in gpu.disagreeing]
@@ -112,8 +116,17 @@ def _gauge_pin(device: Device) -> None:
     above = above.cropped(np.array([-20, -20]), (40, 40), floor_mm=-10)
     view = RangeImage.draw(device, above, grid.points, draw_heights(device, above, None), step_mm=1.5)
     view.with_backdrop()  # nor do they lie on a belt
-    for surface in (grid, view):
-        Gauge(device, [pin], no_body(), pixel_mm=1.0)(Specimen(surface, np.eye(4)))
+    gauge = Gauge(device, [pin], no_body(), pixel_mm=1.0)
+    for surface, turn in product((grid, view), spins(16)):
+        gauge(Specimen(surface, transform(turn)))
+
+
+def _list_proud(device: Device) -> None:
+    """Nothing of the trials' parts stands out into the air."""
+    rows, columns = np.arange(500), kernel_constant("PROUD_COLUMNS")
+    numbers, placed = device.upload(rows - 9, np.int32), device.upload(rows[:, None] * np.ones(4))
+    inputs = {"clearances": device.upload(rows % 3), "pixels": numbers, "bins": numbers, "placed": placed}
+    begin_list(device, "list_proud", len(rows), (len(rows), columns), **inputs)()
 
 
 def differences(inspections: Sequence[tuple[Result, Result]]) -> list[str]:

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-import numpy as np
-
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer
 from trt3dad.runtime.geometry.cloud import (

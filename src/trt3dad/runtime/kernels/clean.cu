@@ -7,11 +7,10 @@ INLINE bool same_place(Point a, Point b) { return (a.x == b.x) & (a.y == b.y) & 
 ITEM_KERNEL flag_accompanied(Count count, const Point* points, float stray_radius, int company, int* flags) {
   int measured = count;
   for_each_lane(measured, [=](Lanes i) {
-    if (i.first == 0 || i.first + LANES + company > measured) return;
-    Vecs own = xyz(load(points, i)), before = xyz(load(points - 1, i));
+    Vecs own = xyz(load(points, i)), before = xyz(gather(points, greater(i.index - 1, ints(0))));
     Mask accompanied = i.live;
     for (int j = 0; j < company; ++j) {
-      Vecs other = xyz(load(points + j, i));
+      Vecs other = xyz(load(points, lanes_from(i.first + j, measured)));
       accompanied &= (norm2(other - own) <= squared(stray_radius)) & (norm2(other - before) > 0.f), before = other;
     }
     store(flags + i.first, accompanied ? ints(1) : ints(0), i.live);

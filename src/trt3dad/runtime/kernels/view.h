@@ -53,10 +53,7 @@ template <class Body>
 INLINE void with_stencil(Lanes i, int count, int width, int reach, Body body) {
   int left = i.first % width, margin = reach * (width + 1);
   if (left >= reach && left + LANES + reach <= width && i.first >= margin && i.first + LANES + margin <= count)
-    return body([&](const float* image, int columns, int rows) {
-      if (!columns) prefetch(image + i.first + rows * width + 16 * LANES);
-      return load(image + i.first + rows * width + columns);
-    });
+    return body([&](const float* image, int columns, int rows) { return load(image + i.first + rows * width + columns); });
   body([&](const float* image, int columns, int rows) {
     int row = i.first - left + rows * width, start = i.first + rows * width + columns;
     Ints column = lane() + left + columns;

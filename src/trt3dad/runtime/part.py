@@ -76,8 +76,13 @@ class Part:
         neighbours = settings.surface.scales[-1] if settings.surface.full_resolution else 16
         rough = "surface" in settings.checks and settings.surface.roughness
         planes = (_NORMAL_POINTS,) * (sensor.single_view or camera is not None) + (ROUGHNESS_POINTS,) * bool(rough)
-        discs = round(sensor.area_mm2 / (math.pi * sensor.working_radius_mm**2))
-        plan = SurveyPlan(sensor.working_radius_mm * zoom, discs, planes)
+        # Thinning leaves a point to each disc, or all of an image's if a disc does not reach the next pixel.
+        each_mm2 = (
+            math.pi * sensor.working_radius_mm**2
+            if sensor.working_radius_mm > sensor.spacing_mm
+            else sensor.spacing_mm**2
+        )
+        plan = SurveyPlan(sensor.working_radius_mm * zoom, round(sensor.area_mm2 / each_mm2), planes)
         # The paper's checks take every point, so that most of their scans are never surveyed.
         cloud = Cloud.clean(device, raw, strays, neighbours, None if settings.surface.full_resolution else plan)
         if len(cloud) < FEWEST_POINTS:

@@ -103,5 +103,6 @@ def test_a_steady_stream_allocates_nothing_and_the_docs_give_its_traffic(emulato
     verdict, before, after = emulator.call(scenario, gpu_engines)
     frame = {counter: after[counter] - before[counter] for counter in after}
     assert (verdict, frame.pop("allocations"), frame.pop("streams"), after["streams"]) == ("pass", 0, 0, 1)
+    assert (frame["waits"], frame["graphs"] + frame["launches"], frame["uploads"]) == (4, 6, 0), frame
     documented = dict(re.findall(r"^\| ([\w ]+) \| (\d+) \|", DOCS.read_text().lower(), re.MULTILINE))
     assert frame == pytest.approx({counter: int(documented[counter]) for counter in frame}, rel=0.3), frame

@@ -64,6 +64,8 @@ template <class T>
 INLINE T load(const T* first, Mask mask) {
   return mask ? first[lane()] : T{};
 }
+// The same where the other lanes' places may lie outside the buffer and its padding.
+INLINE Floats load_only(const float* first, Mask mask) { return load(first, mask); }
 template <class T>
 INLINE void store(T* first, T value, Mask mask) {
   if (mask) first[lane()] = value;

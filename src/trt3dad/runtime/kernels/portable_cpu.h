@@ -236,6 +236,7 @@ INLINE auto reduce_lanes(V value, Combine combine) {
 #ifdef __AVX512F__
 #define WIDE(name) _mm512_##name
 INLINE unsigned lane_bits(Mask mask) { return _mm512_movepi32_mask((__m512i)mask); }
+INLINE Floats load_only(const float* first, Mask mask) { return _mm512_maskz_loadu_ps(lane_bits(mask), first); }
 template <class T, class V>
 INLINE void store(T* first, V value, Mask mask) {
   prefetch(first + 16 * LANES);
@@ -253,6 +254,7 @@ INLINE Floats every_fourth(const Point* base, const int* index) {
 #else
 #define WIDE(name) _mm256_##name
 INLINE unsigned lane_bits(Mask mask) { return _mm256_movemask_ps((__m256)mask); }
+INLINE Floats load_only(const float* first, Mask mask) { return _mm256_maskload_ps(first, (__m256i)mask); }
 template <class T, class V>
 INLINE void store(T* first, V value, Mask mask) {
   prefetch(first + 16 * LANES);
@@ -285,6 +287,13 @@ INLINE Points gather(const Point* base, Ints lanes) {
 }
 #else
 INLINE int count_lanes(Mask mask) { return -(mask[0] + mask[1] + mask[2] + mask[3]); }
+INLINE Floats load_only(const float* first, Mask mask) {
+  if (count_lanes(mask) == LANES) return load(first);
+  Floats value{};
+  for (int i = 0; i < LANES; ++i)
+    if (mask[i]) value[i] = first[i];
+  return value;
+}
 template <class T, class V>
 INLINE void store(T* first, V value, Mask mask) {
   for (int i = 0; i < LANES; ++i)

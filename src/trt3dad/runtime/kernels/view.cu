@@ -30,11 +30,9 @@ ITEM_KERNEL picture_to_heights(int count, Picture picture, int width, float* hei
   for_each_lane(count, [=](Lanes i) {
     int row = i.first / width - picture.top, first = i.first % width - picture.left;
     Floats counts = floats(NAN);
-    if (row >= 0 && row < picture.height && first < picture.width) {
-      const float* in_row = picture.counts + row * picture.width;
-      Ints column = lane() + first;
-      Mask inside = (column >= 0) & (column < picture.width);
-      counts = !inside ? counts : first >= 0 ? load(in_row + first, inside) : gather(in_row, inside ? column : ints(0));
+    if (row >= 0 && row < picture.height) {
+      Mask inside = (lane() + first >= 0) & (lane() + first < picture.width);
+      counts = inside ? load_only(picture.counts + row * picture.width + first, inside) : counts;
     }
     Mask measured = (counts > picture.above) & (counts < INFINITY) & (counts != picture.no_data);
     Floats height_mm = greater(counts * picture.mm_per_count - picture.zero_mm, floats(1e-3f));

@@ -58,8 +58,6 @@ INLINE void with_stencil(Lanes i, int count, int width, int reach, Body body) {
     int row = i.first - left + rows * width, start = i.first + rows * width + columns;
     Ints column = lane() + left + columns;
     Mask inside = (column >= 0) & (column < (row >= 0 && row < count ? width : 0));
-    if (start >= 0 && start < count) return load(image + start, inside);
-    return any_nearby(inside) && start < 0 ? (inside ? gather(image, greater(lane() + start, ints(0))) : floats(0.f))
-                                           : floats(0.f);
+    return load_only(image + (row >= 0 && row < count ? start : 0), inside);
   });
 }

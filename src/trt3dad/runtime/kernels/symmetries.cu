@@ -26,20 +26,25 @@ ITEM_KERNEL lay_probes(int room, const Point* faces, Count face_count, const Poi
   });
 }
 
-// From 0 to 2 for each probe, or 4 for an edge in mid-air. A sensor moves edges by a few pixels, and a pose that shows
-// them from the taught side must gain nothing by that.
-ITEM_KERNEL grade_probes(Count count, Comparison found, Surfels surfels, float clear_mm, int closed, float* grades) {
+// From 0 to 2 for each probe, or 4 for an edge in mid-air. A pose that shows the template from the taught side must gain
+// nothing by that. A sensor moves edges by a few pixels, and each view has its outline at other creases and walls. So a
+// surfel has a say only well within a smooth face, and only on the probes that lie right over it.
+// A template of one scan cannot know how much two scans differ, which the `median_mm` of this one's distances shows.
+ITEM_KERNEL grade_probes(Count count, Comparison found, Surfels surfels, float least_mm, const float* median_mm,
+                         float medians, int closed, float* grades) {
   for_each_lane(count, [=](Lanes i) {
     constexpr int EDGE_PIXELS = 4, EDGE_RADII = 3;  // as far as a sensor moves an edge between two views
+    constexpr int CREASE = 5;                       // the first such bin of curvature
+    float clear_mm = greater(least_mm, median_mm ? medians * *median_mm : 0.f);
     Floats distance_mm = magnitude(load(found.distances, i)), none = floats(0.f);
     Floats off = clamped(distance_mm / clear_mm - 1.f, none, floats(2.f));
     if (closed) return store(grades + i.first, off, i.live);
-    Ints kind = truncated(load(found.placed, i).w);
-    Ints border = bin_of(truncated(gather(surfels.normals, load(found.matches, i)).w), BORDER - CURVATURE);
-    Mask over_disc = load(found.sideways, i) < 1.f, far = distance_mm > EDGE_RADII * surfels.radius_mm;
-    Ints inland_px = over_disc ? BINS - 1 - border : ints(0);
+    Ints kind = truncated(load(found.placed, i).w), bins = truncated(gather(surfels.normals, load(found.matches, i)).w);
+    Mask has_say = (load(found.sideways, i) < .5f) & (bin_of(bins, 0) < CREASE);
+    Mask far = distance_mm > EDGE_RADII * surfels.radius_mm;
+    Ints inland_px = has_say ? BINS - 1 - bin_of(bins, BORDER - CURVATURE) : ints(0);
     Floats filled = off == 0.f ? floats(lesser(inland_px * 2 / EDGE_PIXELS, ints(2))) : none;  // a shallow notch: half
-    Floats misplaced = inland_px >= EDGE_PIXELS ? off : over_disc & (kind == (int)FACE_PROBE) ? .2f * off : none;
+    Floats misplaced = inland_px >= EDGE_PIXELS ? off : none;
     Floats in_air = kind == (int)INSIDE_EDGE ? (far ? floats(4.f) : floats(1.f)) : (far ? floats(2.f) : none);
     Floats grade = greater(misplaced, load(found.clearances, i) > 0.f ? in_air : none);
     store(grades + i.first, kind == (int)OUTSIDE_EDGE ? filled : grade, i.live);

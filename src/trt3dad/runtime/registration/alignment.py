@@ -13,7 +13,7 @@ from trt3dad.runtime.geometry.cloud import sample_about
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
 from trt3dad.runtime.registration.deformation import Placement
-from trt3dad.runtime.registration.form import Form, summarise
+from trt3dad.runtime.registration.form import SIGMA_PER_MEDIAN, Form, summarise
 from trt3dad.runtime.registration.icp import Selected, distinct, poses_of, rows_of, same_turn
 from trt3dad.runtime.registration.search import search, starting_poses, with_edges
 from trt3dad.runtime.registration.symmetries import challenge, lay_probes
@@ -145,7 +145,7 @@ class Alignment:
         # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
         rivals = best[1:] if index.surface.flex_mm or not index.surface.closed else _NO_POSES
         return cls(
-            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, 1.48 * median_mm,
+            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, SIGMA_PER_MEDIAN * median_mm,
             Doubt.of(*doubt) if doubt else Doubt(), rivals,
         )  # fmt: skip
 
@@ -284,7 +284,7 @@ def _register(
         if index.surface.flex_mm:
             doubt = challenge(replace(placement, shifts=None), probes, turns)
         else:
-            doubt = challenge(Placement.rigid(index, poses[:1]), probes, turns, summary[kernel_constant("FIT") :])
+            doubt = challenge(Placement.rigid(index, poses[:1]), probes, turns, summary)
     return _Registered(poses, kept, placement.coefficients, placement.shifts, sample, eye, summary, doubt)
 
 

@@ -10,6 +10,9 @@ from trt3dad.runtime.geometry.visibility import SQUARELY
 from trt3dad.runtime.registration.deformation import Placement, multiplied, new_rows
 from trt3dad.runtime.registration.tuning import ON_SURFACE, SIGMAS
 
+SIGMA_PER_MEDIAN = 1.48
+"""Of normal errors' magnitudes."""
+
 
 @dataclass(frozen=True)
 class Form:

@@ -6,6 +6,7 @@ import numpy as np
 
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.registration.deformation import Placement
+from trt3dad.runtime.registration.form import SIGMA_PER_MEDIAN
 from trt3dad.runtime.registration.icp import select, step_poses
 from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS, UNCONTRADICTED
 
@@ -39,20 +40,30 @@ def lay_probes(
 
 
 def challenge(
-    placement: Placement, probes: Buffer, motions: Buffer, fit: Buffer | None = None, slide: bool = False
+    placement: Placement, probes: Buffer, motions: Buffer, summary: Buffer | None = None, slide: bool = False
 ) -> Challenge:
     """Tries motions of the template onto itself, of which the first is none. Those that `slide` are not refined.
 
     In a wrong pose, the probes that fit worst are the ones that tell the poses apart, so all are tried on those.
     Any motion flatters them, so the best few are tried on many more, and even then only proposed: each must be fitted.
+    The `summary` is of a rigid part's form.
     """
     index, device, surface = placement.index, placement.index.device, placement.index.surface
     noise_mm = SIGMAS * surface.noise_mm
     clear_mm = 2 * noise_mm if slide else max(FINE.last / 2 * surface.size_mm, noise_mm)
+    fit, median_mm = (summary and summary[kernel_constant(name) :] for name in ("FIT", "MEDIAN"))
     counts, contradiction = device.empty(kernel_constant("TELLTALE_COUNTS"), np.int32), device.empty(1)
 
     def counted(buffer: Buffer, name: str) -> Buffer:
         return buffer.using(counts[kernel_constant(name) :][:1])
+
+    def graded(placement: Placement, probes: Buffer) -> tuple[Buffer, Buffer]:
+        (placed, found), grades = placement.compared(probes), device.empty(len(probes))
+        device.launch(
+            "grade_probes", probes.count, found=found, surfels=index.struct, least_mm=clear_mm, median_mm=median_mm,
+            medians=SIGMAS * SIGMA_PER_MEDIAN, closed=surface.closed, grades=grades,
+        )  # fmt: skip
+        return placed, grades
 
     def graded_under(motions: Buffer, placed: Buffer, every: int) -> Buffer:
         moved = device.empty((len(motions) * len(placed) // every, 4)).using(device.empty(1, np.int32))
@@ -60,9 +71,9 @@ def challenge(
             "move_probes", len(moved), probes=placed, probe_count=placed.count, every=every, motions=motions,
             motion_count=motions.count, moved=moved, moved_count=moved.used,
         )  # fmt: skip
-        return _graded(Placement.rigid(index), moved, clear_mm)[1]
+        return graded(Placement.rigid(index), moved)[1]
 
-    placed, grades = _graded(placement, probes, clear_mm)
+    placed, grades = graded(placement, probes)
     tried = counted(device.empty((kernel_constant("MOST_TRIED"), 4)), "TRIED")
     causes = counted(device.empty((2 * kernel_constant("TELLTALES"), 4)), "CAUSES")
     device.launch(
@@ -80,14 +91,3 @@ def challenge(
     )  # fmt: skip
     best = select(index, motions, left, _PROPOSALS, 0)
     return Challenge(contradiction, best.poses, best.kept)
-
-
-def _graded(placement: Placement, probes: Buffer, clear_mm: float) -> tuple[Buffer, Buffer]:
-    """Where each lies on the template, and how much it contradicts it."""
-    index, grades = placement.index, placement.index.device.empty(len(probes))
-    placed, found = placement.compared(probes)
-    index.device.launch(
-        "grade_probes", probes.count, found=found, surfels=index.struct, clear_mm=clear_mm,
-        closed=index.surface.closed, grades=grades,
-    )  # fmt: skip
-    return placed, grades

@@ -6,11 +6,12 @@
 // A probe's `w`. The two of an edge follow each other.
 enum ProbeKind { FACE_PROBE, INSIDE_EDGE, OUTSIDE_EDGE };
 
-// Motions are refined on so many of the probes that fit worst, and tried on four times that. Up to as many anchors, from
-// all over the scan, go before them.
+// Motions are refined on so many of the probes that fit worst, and tried on four times that. So many anchors, from all
+// over the scan's faces and edges, go before them.
 constexpr int TELLTALES = 96;
-constexpr int MOST_TRIED = 5 * TELLTALES;
-enum TelltaleCount { ANCHORS, TRIED, CAUSES, TRIED_MOTIONS, TELLTALE_COUNTS };
+constexpr int ANCHORS = 96;
+constexpr int MOST_TRIED = ANCHORS + 4 * TELLTALES;
+enum TelltaleCount { TRIED, CAUSES, TRIED_MOTIONS, TELLTALE_COUNTS };
 
 // A small feature has few points in the working cloud, but all of its edge: so a pixel to each side of that counts.
 // The eye's `w` is a pixel's width.
@@ -66,7 +67,7 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
                             const float* fit, float uncontradicted, Point* tried, Point* causes, int* counts,
                             float* total) {
   for_each_group<Worst>(once, [=](int, Worst& worst) {
-    constexpr int MOST = MOST_TRIED - TELLTALES;
+    constexpr int MOST = MOST_TRIED - ANCHORS;
     int count = probe_count, found = 0;
     float least = count > MOST ? ranked(grades, count, count - MOST) : 0.f;
     Floats sums = floats(0.f);
@@ -80,17 +81,18 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
     sync_lanes();
     found = lesser(found, MOST);
     int every = found / TELLTALES + 1, chosen = (found + every - 1) / every;
-    int anchors = clamped(found, TELLTALES / 3, TELLTALES);
+    int faces = partition_point(0, count, [&](int i) { return placed[i].w == FACE_PROBE; });
     auto rows = [&](Lanes i, int stride) {
-      Mask anchor = i.index < anchors;
-      return anchor ? i.index * count / anchors : gather(worst.rows, anchor ? ints(0) : (i.index - anchors) * stride);
+      if (i.first >= ANCHORS) return gather(worst.rows, (i.index - ANCHORS) * stride);
+      Mask on_edge = i.index % 2 * (count - faces) > 0;
+      return on_edge ? faces + i.index * (count - faces) / ANCHORS : i.index * faces / ANCHORS;
     };
-    for (int first = 0; first < anchors + found; first += LANES) {
-      Lanes i = lanes_from(first, anchors + found);
+    for (int first = 0; first < ANCHORS + found; first += LANES) {
+      Lanes i = lanes_from(first, ANCHORS + found);
       store(tried + first, gather(placed, rows(i, 1)), i.live);
     }
-    for (int first = 0; first < anchors + chosen; first += LANES) {
-      Lanes i = lanes_from(first, anchors + chosen);
+    for (int first = 0; first < ANCHORS + chosen; first += LANES) {
+      Lanes i = lanes_from(first, ANCHORS + chosen);
       Ints row = rows(i, every);
       Points own = gather(placed, row);
       Mask on_face = own.w == (float)FACE_PROBE;
@@ -102,7 +104,7 @@ GROUP_KERNEL pick_telltales(int once, const Point* placed, const float* grades, 
     if (!first_lane()) return;
     bool foreign = fit && *fit < uncontradicted && sum > count / 4;
     *total = foreign ? INFINITY : sum;
-    counts[ANCHORS] = anchors, counts[TRIED] = anchors + found, counts[CAUSES] = anchors + chosen;
+    counts[TRIED] = ANCHORS + found, counts[CAUSES] = ANCHORS + chosen;
     counts[TRIED_MOTIONS] = clearly_less(sum) > 0.f && !foreign ? motions : 0;
   });
 }
@@ -125,23 +127,24 @@ INLINE float sum_of(const float* values, int count) {
   return sum_lanes(sums);
 }
 
-// What is left of the telltales' grades under each motion, of which the first is none. It is infinite unless that is
-// clearly less, and the anchors and the cost of ICP, if there is one, are not much worse.
+// What is left of the grades under each motion, of which the first is none. It is infinite unless the telltales' are
+// clearly less, and the anchors' and the cost of ICP, if there is one, are not much more.
 GROUP_KERNEL weigh_telltales(Count count, const float* grades, const int* counts, const float* costs, float* left) {
   for_each_group(count, [=](int motion) {
-    int anchors = counts[ANCHORS], telltales = counts[TRIED] - anchors;
     const float* own = grades + motion * counts[TRIED];
-    float sum = sum_of(own + anchors, telltales), unmoved = sum_of(grades + anchors, telltales);
-    bool holds = sum_of(own, anchors) < much_more(sum_of(grades, anchors)) && (!costs || costs[motion] <= costs[0] + .15f);
-    if (first_lane()) left[motion] = holds && sum < clearly_less(unmoved) ? sum : INFINITY;
+    int telltales = counts[TRIED] - ANCHORS;
+    float here = sum_of(own + ANCHORS, telltales), elsewhere = sum_of(own, ANCHORS);
+    bool better = here < clearly_less(sum_of(grades + ANCHORS, telltales));
+    bool holds = elsewhere < much_more(sum_of(grades, ANCHORS)) && (!costs || costs[motion] <= costs[0] + .15f);
+    if (first_lane()) left[motion] = better && holds ? here + elsewhere : INFINITY;
   });
 }
 
-// The same for one in every so many of all the probes. It is infinite if it is much more than their share of the total.
+// Adds the grades of one in every so many of all the probes, or infinity if that is much more than their share of the total.
 GROUP_KERNEL weigh_probes(Count count, const float* grades, Count probe_count, int every, const float* total,
                           float* left) {
   for_each_group(count, [=](int motion) {
     float sum = sum_of(grades + motion * (probe_count / every), probe_count / every);
-    if (first_lane()) left[motion] = sum < much_more(*total / every) ? sum : INFINITY;
+    if (first_lane()) left[motion] += sum < much_more(*total / every) ? sum : INFINITY;
   });
 }

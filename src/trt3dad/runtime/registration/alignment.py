@@ -35,7 +35,7 @@ from trt3dad.runtime.registration.tuning import (
 from trt3dad.runtime.result import Pose
 from trt3dad.runtime.sensor import Viewpoint
 
-_SEARCH, _SETTLE = (COARSE, MEDIUM, FINE), (FINE._replace(points=2 * FINE.points, steps=3, first=FINE.first / 2),)
+_SEARCH = COARSE, MEDIUM, FINE
 _EDGE_POINTS, _WEAK_MOTION_POINTS = 4096, 200_000
 _NO_POSES = np.empty((0, 4, 4))
 
@@ -102,7 +102,7 @@ class Alignment:
         alignment = fitted(poses, symmetric, rounds)
         rivals = alignment.rivals
         for _ in range(2):  # on a round part, the first round may only bring it near
-            before, alignment = alignment, _least_contradicted(alignment, lambda pose: fitted(pose, True, _SETTLE))
+            before, alignment = alignment, _least_contradicted(alignment, partial(fitted, symmetric=True))
             if alignment is before:
                 break
         if len(index.weak_motions) and viewpoint is None:
@@ -111,10 +111,10 @@ class Alignment:
             motions = part.device.upload(rows_of(index.weak_motions))
 
             def slid(each: Alignment) -> Alignment:
-                found = challenge(replace(each.placement, shifts=None), probes, motions, slide=True)
+                found = challenge(replace(each.placement, shifts=None), probes, motions)
                 return replace(each, doubt=Doubt.of(*part.device.download_all(*found)))
 
-            alignment = _least_contradicted(slid(alignment), lambda pose: slid(fitted(pose, False, ())))
+            alignment = _least_contradicted(slid(alignment), lambda pose: slid(fitted(pose)))
         return alignment if alignment.rivals is rivals else replace(alignment, rivals=rivals)
 
     @classmethod
@@ -124,8 +124,8 @@ class Alignment:
         part: Part,
         viewpoint: Viewpoint | None,
         poses: Array,
-        symmetric: bool,
-        rounds: tuple[Round, ...],
+        symmetric: bool = False,
+        rounds: tuple[Round, ...] = (),
     ) -> "Alignment":
         device, index, inputs = part.device, target.index, _inputs(target.index, part, viewpoint)
         symmetric = symmetric and len(target.turns) > 1 and not part.settings.shape.fixtured
@@ -282,9 +282,9 @@ def _register(
         probes = lay_probes(device, probed, edges, outwards, eye)
         # A deformation would also make a wrong pose fit, so only a flexible part's poses are compared with it.
         if index.surface.flex_mm:
-            doubt = challenge(replace(placement, shifts=None), probes, turns)
+            doubt = challenge(replace(placement, shifts=None), probes, turns, sample)
         else:
-            doubt = challenge(Placement.rigid(index, poses[:1]), probes, turns, summary)
+            doubt = challenge(Placement.rigid(index, poses[:1]), probes, turns, sample, summary)
     return _Registered(poses, kept, placement.coefficients, placement.shifts, sample, eye, summary, doubt)
 
 

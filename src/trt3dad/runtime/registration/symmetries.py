@@ -8,7 +8,7 @@ from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.form import SIGMA_PER_MEDIAN
 from trt3dad.runtime.registration.icp import select, step_poses
-from trt3dad.runtime.registration.tuning import APART, FINE, SIGMAS, UNCONTRADICTED
+from trt3dad.runtime.registration.tuning import APART, FINE, RIVALS, SETTLE, SIGMAS, UNCONTRADICTED
 
 _PROPOSALS = 3
 _EVERY = 3  # odd, so that it takes both sides of edges
@@ -40,17 +40,18 @@ def lay_probes(
 
 
 def challenge(
-    placement: Placement, probes: Buffer, motions: Buffer, summary: Buffer | None = None, slide: bool = False
+    placement: Placement, probes: Buffer, motions: Buffer, sample: Buffer | None = None, summary: Buffer | None = None
 ) -> Challenge:
-    """Tries motions of the template onto itself, of which the first is none. Those that `slide` are not refined.
+    """Tries motions of the template onto itself, of which the first is none.
 
     In a wrong pose, the probes that fit worst are the ones that tell the poses apart, so all are tried on those.
     Any motion flatters them, so the best few are tried on many more, and even then only proposed: each must be fitted.
-    The `summary` is of a rigid part's form.
+    Without a `sample` to refine them on, the motions are slides, and are taken as they are. The `summary` is of a rigid
+    part's form.
     """
     index, device, surface = placement.index, placement.index.device, placement.index.surface
     noise_mm = SIGMAS * surface.noise_mm
-    clear_mm = 2 * noise_mm if slide else max(FINE.last / 2 * surface.size_mm, noise_mm)
+    clear_mm = max(FINE.last / 2 * surface.size_mm, noise_mm) if sample else 2 * noise_mm
     fit, median_mm = (summary and summary[kernel_constant(name) :] for name in ("FIT", "MEDIAN"))
     counts, contradiction = device.empty(kernel_constant("TELLTALE_COUNTS"), np.int32), device.empty(1)
 
@@ -75,19 +76,21 @@ def challenge(
 
     placed, grades = graded(placement, probes)
     tried = counted(device.empty((kernel_constant("MOST_TRIED"), 4)), "TRIED")
-    causes = counted(device.empty((2 * kernel_constant("TELLTALES"), 4)), "CAUSES")
+    causes = counted(device.empty((kernel_constant("ANCHORS") + kernel_constant("TELLTALES"), 4)), "CAUSES")
     device.launch(
         "pick_telltales", 1, placed=placed, grades=grades, probe_count=probes.count, motions=len(motions), tried=tried,
         fit=fit, uncontradicted=UNCONTRADICTED, causes=causes, counts=counts, total=contradiction,
     )  # fmt: skip
     motions, left = counted(motions, "TRIED_MOTIONS"), device.empty(len(motions))
-    costs = None if slide else step_poses(index, causes, motions, FINE._replace(steps=3, last=1.5 * FINE.last))
+    costs = sample and step_poses(index, causes, motions, FINE._replace(steps=3, last=1.5 * FINE.last))
     grades = graded_under(motions, tried, every=1)
     device.launch("weigh_telltales", motions.count, grades=grades, counts=counts, costs=costs, left=left)
-    motions = select(index, motions, left, _PROPOSALS, APART / 5).poses
+    motions, left, _ = select(index, motions, left, RIVALS, APART / 5)
+    if sample:
+        step_poses(index, placement.place(sample), motions, SETTLE)
     device.launch(
         "weigh_probes", motions.count, grades=graded_under(motions, placed, _EVERY), probe_count=placed.count,
         every=_EVERY, total=contradiction, left=left,
     )  # fmt: skip
-    best = select(index, motions, left, _PROPOSALS, 0)
+    best = select(index, motions, left, _PROPOSALS, APART / 5)
     return Challenge(contradiction, best.poses, best.kept)

@@ -26,6 +26,8 @@ MEDIUM = Round(256, 4, 0.05, 0.015, exact=False, keeps=RIVALS, hopeless=0.1)
 """Down to the size of the coarse field's cells."""
 FINE = Round(384, 4, 0.02, 0.004, exact=True, keeps=RIVALS, hopeless=0.2)
 """Down to what good rigid parts differ by."""
+SETTLE = FINE._replace(points=2 * FINE.points, steps=3, first=FINE.first / 2)
+"""For a pose that is nearly right."""
 HOPELESS_TIMES = 3.0
 """A view that overlaps the template only in part costs more in its true pose than in a false one."""
 SECOND_OPINIONS = 3

@@ -15,7 +15,7 @@ INLINE void solve(float* products, int side, int unknowns, int rights, float lea
     float reciprocal = 1.f / greater(above[pivot], least);
     for (int row = pivot + 1; row < unknowns; ++row)
       for (int first = row / LANES * LANES; first < side; first += LANES) {
-        Mask live = first_lanes(side - first);
+        Mask live = (lane() + first >= row) & first_lanes(side - first);
         float* own = products + row * side + first;
         store(own, load(own, live) - above[row] * reciprocal * load(above + first, live), live);
       }

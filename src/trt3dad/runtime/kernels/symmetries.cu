@@ -54,7 +54,6 @@ ITEM_KERNEL grade_probes(Count count, Comparison found, Surfels surfels, float l
 
 // Than a sum of grades, beyond chance.
 INLINE float clearly_less(float sum) { return .9f * sum - 3.f; }
-INLINE float much_more(float sum) { return 2.f * sum + 6.f; }
 
 struct Worst {
   int rows[4 * TELLTALES + LANES];
@@ -135,16 +134,17 @@ GROUP_KERNEL weigh_telltales(Count count, const float* grades, const int* counts
     int telltales = counts[TRIED] - ANCHORS;
     float here = sum_of(own + ANCHORS, telltales), elsewhere = sum_of(own, ANCHORS);
     bool better = here < clearly_less(sum_of(grades + ANCHORS, telltales));
-    bool holds = elsewhere < much_more(sum_of(grades, ANCHORS)) && (!costs || costs[motion] <= costs[0] + .15f);
+    bool holds = elsewhere < 2 * sum_of(grades, ANCHORS) + 6 && (!costs || costs[motion] <= costs[0] + .15f);
     if (first_lane()) left[motion] = better && holds ? here + elsewhere : INFINITY;
   });
 }
 
-// Adds the grades of one in every so many of all the probes, or infinity if that is much more than their share of the total.
+// Adds the grades of one in every so many of all the probes, or infinity if they exceed their share of the total by
+// more than chance.
 GROUP_KERNEL weigh_probes(Count count, const float* grades, Count probe_count, int every, const float* total,
                           float* left) {
   for_each_group(count, [=](int motion) {
-    float sum = sum_of(grades + motion * (probe_count / every), probe_count / every);
-    if (first_lane()) left[motion] += sum < much_more(*total / every) ? sum : INFINITY;
+    float sum = sum_of(grades + motion * (probe_count / every), probe_count / every), share = *total / every;
+    if (first_lane()) left[motion] += sum < share + 1.5f * root(share) ? sum : INFINITY;
   });
 }

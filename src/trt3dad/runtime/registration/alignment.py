@@ -145,8 +145,8 @@ class Alignment:
         # From one side, or under a bow, the pose that fits best as a rigid one need not be the true one.
         rivals = best[1:] if index.surface.flex_mm or not index.surface.closed else _NO_POSES
         return cls(
-            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm, SIGMA_PER_MEDIAN * median_mm,
-            Doubt.of(*doubt) if doubt else Doubt(), rivals,
+            target, viewpoint, placement, coefficients, form, rigid, fit, observed, rms_mm,
+            SIGMA_PER_MEDIAN * median_mm, Doubt.of(*doubt) if doubt else Doubt(), rivals,
         )  # fmt: skip
 
     def second_opinions(self, part: Part) -> Iterator["Alignment"]:

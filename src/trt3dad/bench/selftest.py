@@ -25,6 +25,10 @@ from trt3dad.runtime.identity.viewpoints import VIEW_ROTATIONS
 from trt3dad.runtime.measure.features import Feature
 from trt3dad.runtime.measure.gauge import Gauge, Specimen
 from trt3dad.runtime.projection import Projection
+from trt3dad.runtime.registration.deformation import Placement
+from trt3dad.runtime.registration.icp import rows_of
+from trt3dad.runtime.registration.symmetries import challenge, lay_probes
+from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.result import Result
 from trt3dad.runtime.scan import DepthFrame, Scan
 from trt3dad.runtime.settings import PresetName, Settings
@@ -89,6 +93,8 @@ def compare_with_cpu(engines: Path, points: int = 2000, towers: Collection[Tower
                 on_gpu = Detector(bank, engines, gpu)
             found = trial.results(on_gpu)
             inspections += zip(trial.results(Detector(bank, engines, cpu)), found, strict=True)
+            if not number:
+                _slide_back(SurfaceIndex(gpu, bank.templates[0].surface))
         for tower in RASTERS.keys() - towers:  # without weights, the projection can still be compared
             project_part(gpu, points, tower)
         _gauge_pin(gpu)
@@ -105,6 +111,13 @@ def project_part(device: Device, points: int, tower: TowerName) -> None:
     cloud = upload_points(device, build_part("bracket").sample(points, np.random.default_rng(0))[0])
     with device.stage("projection"):
         project(device, cloud, VIEW_ROTATIONS[10], RASTERS[tower], 224, gamma=0.2)
+
+
+def _slide_back(index: SurfaceIndex) -> None:
+    """The trials' poses are never in doubt, so a template is tried in a wrong one."""
+    device, motions = index.device, rows_of(transform(shift=np.outer([0, 1, -1], index.extents_mm / 20)))
+    probes = lay_probes(device, device.upload(index.surface.surfels_mm[:500]))
+    challenge(Placement.rigid(index, device.upload(motions[1])), probes, device.upload(motions))
 
 
 def _gauge_pin(device: Device) -> None:

@@ -76,7 +76,7 @@ def _sided_starts(
         cosines = facing(points_mm, normals, viewpoint_mm)
         seen = (cosines > 0.15) & unoccluded(points_mm, cosines, viewpoint_mm, 2 * gap_mm)
         middle = points_mm[seen].mean(axis=0) if seen.any() else centre
-        starts.append(transform(frame_along(viewpoint_mm - middle + 1e-9) @ spins(16), middle))
+        starts.append(transform(frame_along(viewpoint_mm - middle + 1e-9) @ spins(max(16, 48 // len(sides))), middle))
     return np.concatenate(starts)
 
 

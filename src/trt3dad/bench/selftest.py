@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -130,8 +129,9 @@ def _gauge_pin(device: Device) -> None:
     view = RangeImage.draw(device, above, grid.points, draw_heights(device, above, None), step_mm=1.5)
     view.with_backdrop()  # nor do they lie on a belt
     gauge = Gauge(device, [pin], no_body(), pixel_mm=1.0)
-    for surface, turn in product((grid, view), spins(16)):
-        gauge(Specimen(surface, transform(turn)))
+    for T_plan_part in transform(spins(16)):
+        gauge(Specimen(grid, T_plan_part))
+        gauge(Specimen(view, T_plan_part))
 
 
 def _list_proud(device: Device) -> None:

@@ -41,11 +41,11 @@ def draw_view(part: "Part", viewpoint: Viewpoint) -> RangeImage:
     projection = projection.cropped(corner, (rows, columns), floor_mm)
     step_mm = max(_STEP_PIXELS * projection.pixel_mm, _STEP_SIGMAS * part.sensor.noise_mm)
     step_mm = part.sensor.within_edge(step_mm, _LEAST_STEP_SIGMAS)
-    if own_pixels and isinstance(part.surroundings, DepthFrame | HeightMap):
-        backdrop = _window(part, part.surroundings, projection, corner, floor_mm)
-    else:
-        backdrop = _drawn_surroundings(part, projection)
-    view = RangeImage.draw(part.device, projection, part.cloud.grid.points, backdrop, step_mm)
+    picture = part.surroundings if own_pixels and isinstance(part.surroundings, DepthFrame | HeightMap) else None
+    backdrop = (
+        _window(part, picture, projection, corner, floor_mm) if picture else _drawn_surroundings(part, projection)
+    )
+    view = RangeImage.draw(part.device, projection, part.cloud.grid.points, backdrop, step_mm, pictured=bool(picture))
     return view.with_backdrop() if part.sensor.floor else view
 
 

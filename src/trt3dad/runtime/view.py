@@ -45,9 +45,15 @@ class RangeImage:
 
     @classmethod
     def draw(
-        cls, device: Device, projection: Projection, points: Buffer, backdrop: Buffer, step_mm: float
+        cls,
+        device: Device,
+        projection: Projection,
+        points: Buffer,
+        backdrop: Buffer,
+        step_mm: float,
+        pictured: bool = False,
     ) -> "RangeImage":
-        """Draws the part over the heights of its backdrop."""
+        """Draws the part over the heights of its backdrop, unless those are a picture that the points came from."""
         count, width = projection.pixels, projection.shape[1]
         owners, pixels = device.zeros(count, np.int32), device.empty(len(points), np.int32)
         device.launch(
@@ -55,7 +61,7 @@ class RangeImage:
             len(points),
             points=points,
             view=projection.struct,
-            heights=backdrop,
+            heights=None if pictured else backdrop,
             owners=owners,
             pixels=pixels,
         )

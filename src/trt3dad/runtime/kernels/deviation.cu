@@ -63,7 +63,8 @@ struct Sampling {
 ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* distances, const float* sideways, Surfels surfels,
                        Sampling sampling, int* bins, int* patches, int* cells) {
   for_each_lane(count, [=](Lanes i) {
-    Ints match = load(matches, i);
+    Ints match = load(matches, i), soon = load(matches, lanes_from(lesser(i.first + 2 * LANES, count - 1), count));
+    prefetch(surfels.normals, soon), prefetch(surfels.grid.columns + 3 * surfels.grid.count, soon);
     Vecs point = xyz(load(placed, i));
     Points normal = gather(surfels.normals, match);
     Floats aside = load(sideways, i);

@@ -92,6 +92,7 @@ INLINE void scatter(T* base, Ints index, T value, Mask mask) {
 
 // Asks a CPU for memory that it will soon read. A GPU runs other warps meanwhile.
 INLINE void prefetch(const void*) {}
+INLINE void prefetch(const void*, Ints) {}  // what `gather` would read
 
 // For skipping work that no lane needs. Unlike the functions that join lanes, it serves `for_each_lane` too.
 INLINE bool any_nearby(Mask mask) { return mask; }

@@ -199,6 +199,10 @@ INLINE void scatter(T* base, Ints index, V value, Mask mask) {
 }
 
 INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+template <class T>
+INLINE void prefetch(const T* base, Ints index) {
+  for (int i = 0; i < LANES; ++i) prefetch(base + index[i]);
+}
 
 template <int FIRST, int... LANE>
 INLINE Floats every_other(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
@@ -341,7 +345,7 @@ INLINE void atomic_max(int* target, int value) {
 template <class Update>
 INLINE void update_lanes(int* base, Ints index, Mask mask, Update update) {
   index = mask ? index : Ints{};
-  for (int i = 0; i < LANES; ++i) prefetch(base + index[i]);
+  prefetch(base, index);
   for (int i = 0; i < LANES; ++i)
     if (mask[i]) update(base + index[i], i);
 }

@@ -29,15 +29,18 @@ ITEM_KERNEL measure_clearances(Count count, const Point* placed, const float* di
     Mask off = !(magnitude(distance) < (inland ? floats(maps.clear_mm / 2) : floats(maps.clear_mm / 8)));
     off |= inland & (bin_of(bin, BORDER) >= BINS - 2);
     Vecs point = xyz(load(placed, i));
+    auto index_in = [&](int view, Pixel<Floats> at) {
+      const int* layout = maps.layouts + 5 * view;
+      Ints row = truncated(clamped(at.row, floats(0.f), floats(layout[1] - 1.f)));
+      Ints column = truncated(clamped(at.column, floats(0.f), floats(layout[2] - 1.f)));
+      return off ? (inland ? row + layout[1] : row) * layout[3] + column + layout[0] : ints(0);
+    };
+    for (int view = 0; view <= maps.count / 2 && view < maps.count && any_nearby(off); ++view)
+      prefetch(maps.heights, index_in(view, projected(maps.matrices + 16 * view, point)));
     for (int view = 0; view < maps.count && any_nearby(off); ++view) {
       const int* layout = maps.layouts + 5 * view;
       Pixel<Floats> at = projected(maps.matrices + 16 * view, point);
-      Ints row = truncated(clamped(at.row, floats(0.f), floats(layout[1] - 1.f)));
-      Ints column = truncated(clamped(at.column, floats(0.f), floats(layout[2] - 1.f)));
-      auto above = [&](Ints row) { return at.height_mm - gather(maps.heights + layout[0], off ? row * layout[3] + column : ints(0)); };
-      // What fills a hole is level with its rim. A point well below that is on a wall, which this view may have grazed.
-      Floats clearance_mm = above(row);
-      clearance_mm = inland & (clearance_mm > -maps.radius * maps.clear_mm) ? above(row + layout[1]) : clearance_mm;
+      Floats clearance_mm = at.height_mm - gather(maps.heights, index_in(view, at));
       Mask pictured = (at.row >= 0.f) & (at.row < (float)layout[1]) & (at.column >= 0.f) & (at.column < (float)layout[2]);
       Mask clear = off & (clearance_mm > maps.clear_mm) & (layout[4] ? off : pictured);
       votes += clear ? ints(1) : ints(0), sum_mm += clear ? clearance_mm : floats(0.f);

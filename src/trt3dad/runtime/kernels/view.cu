@@ -2,12 +2,14 @@
 #include "view.h"
 
 // Each pixel keeps its nearest point: positive floats sort as their bits do. `owners` gets one point's row plus 1.
+// No `heights` are given for the points of a picture that is drawn already, each of which has a pixel to itself.
 ITEM_KERNEL draw_points(int count, const Point* points, View view, float* heights, int* owners, int* pixels) {
   for_each_lane(count, [=](Lanes i) {
     Pixel<Floats> at = projected(view.rows, xyz(load(points, i)));
     Ints pixel = pixel_index(view, at);
     Mask inside = i.live & (pixel >= 0);
     if (pixels) store(pixels + i.first, pixel, i.live);
+    if (!heights) return scatter(owners, pixel, i.index + 1, inside);
     atomic_max((int*)heights, pixel, float_bits(greater(at.height_mm, floats(1e-3f))), inside);
     if (owners) atomic_max(owners, pixel, i.index + 1, inside);
   });

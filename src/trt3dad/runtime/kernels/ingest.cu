@@ -48,6 +48,7 @@ ITEM_KERNEL depth_to_points(int count, const int* pixels, DepthImage image, Poin
     bool settled = step == INFINITY || ((joins(column > 0, -1) || joins(column + 1 < image.width, 1)) &&
                                         (joins(row > 0, -image.width) || joins(row + 1 < image.height, image.width)));
     int number = (row + image.top) * image.frame_width + column + image.left;
+    prefetch(image.rays + 2 * (number + image.frame_width)), prefetch(points + i + 64);
     Vec p = Vec{image.rays[2 * number], image.rays[2 * number + 1], 1.f} * (depth * image.mm_per_count);
     points[i] = numbered_point(p - xyz(image.origin_mm), number, settled);
   });

@@ -41,6 +41,8 @@ class RangeImage:
     """Each of the part's points' pixel, or -1."""
     step_mm: float
     """Neighbours that differ by more lie on different surfaces."""
+    pictured: bool
+    """Whether it is the picture that the points came from, so that each has a pixel to itself."""
     fetch_backdrop: Callable[[], Array] | None = None
 
     @classmethod
@@ -53,7 +55,7 @@ class RangeImage:
         step_mm: float,
         pictured: bool = False,
     ) -> "RangeImage":
-        """Draws the part over the heights of its backdrop, unless those are a picture that the points came from."""
+        """Draws the part over the heights of its backdrop, unless those hold it already."""
         count, width = projection.pixels, projection.shape[1]
         owners, pixels = device.zeros(count, np.int32), device.empty(len(points), np.int32)
         device.launch(
@@ -66,7 +68,7 @@ class RangeImage:
             pixels=pixels,
         )
         heights = _filled(device, backdrop, dilated(device, backdrop, width), width, radius=1)
-        return cls(device, projection, backdrop, heights, owners, points, pixels, step_mm)
+        return cls(device, projection, backdrop, heights, owners, points, pixels, step_mm, pictured)
 
     def image(self, pixels: Buffer) -> Array:
         return self.device.download(pixels).reshape(self.projection.shape)

@@ -156,8 +156,8 @@ INLINE Vec3<Ints> table_rows(Ints bins) {
   return {bins & LAST, TABLE_ROWS + (bins >> 9 & LAST), 2 * TABLE_ROWS + (bins >> 18 & LAST)};
 }
 
-// Adds each point's clipped distance over its σ to its cell, weighted by 1/σ.
-ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise noise, int* tallies, float* sigmas) {
+// Adds each point's clipped distance over its σ to its cell, weighted by 1/σ. If they lie `apart`, no two share a cell.
+ITEM_KERNEL tally_points(int count, const float* distances, Binned points, int apart, Noise noise, int* tallies, float* sigmas) {
   for_each_lane(count, [=](Lanes i) {
     auto factor = [&](const float* table, Ints row) { return gather(table + POINT, row * (int)FILTERS); };
     Vec3<Ints> rows = table_rows(load(points.bins, i));
@@ -168,7 +168,9 @@ ITEM_KERNEL tally_points(int count, const float* distances, Binned points, Noise
     Floats weight = lesser(noise.usual_mm * noise.gain / sigma_mm, floats(4.f)), excess = magnitude(z) - noise.excess_from;
     Ints cell = load(points.cells, i);
     auto add = [&](int channel, Floats value, Mask mask) {
-      if (any_nearby(mask)) atomic_add(tallies + channel * points.cell_count, cell, truncated(value * QUANTA), mask);
+      if (!any_nearby(mask)) return;
+      if (apart) scatter(tallies + channel * points.cell_count, cell, truncated(value * QUANTA), mask);
+      else atomic_add(tallies + channel * points.cell_count, cell, truncated(value * QUANTA), mask);
     };
     Mask judged = i.live & (cell >= 0);
     add(WEIGHTED_SUM, weight * z, judged), add(WEIGHT, weight * weight + 1.f / QUANTA, judged);

@@ -59,6 +59,8 @@ class Deviations:
     image: Projection | None
     own_pixels: bool
     """Whether each pixel of that image is one of the sensor's, so that an empty one is a gap."""
+    apart: bool
+    """Whether no two points share a cell."""
     gain: float
     """How much noisier than the good scans this one is."""
     sparseness: float
@@ -120,6 +122,7 @@ class Deviations:
             clearances,
             image,
             part.camera is not None,
+            image is not None and view.pictured,
             gain,
             min(part.spacing_mm / part.sensor.spacing_mm, 1.0),
         )
@@ -137,7 +140,7 @@ class Deviations:
         )
         device.launch(
             "tally_points", count, distances=self.residuals.distances_mm, points=self._binned(cells),
-            noise=noise.struct(self.gain), tallies=found.tallies, sigmas=found.sigmas_mm,
+            apart=self.apart, noise=noise.struct(self.gain), tallies=found.tallies, sigmas=found.sigmas_mm,
         )  # fmt: skip
         # A patch is as wide as the first blur of the pixels, so its sums are its first level.
         levels = device.empty((kernel_constant("LEVELS") + bool(width), channels, cells))

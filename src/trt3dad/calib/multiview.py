@@ -113,6 +113,9 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
         target, offers, group.lookalikes = group.target(preparer, group.draft(preparer, group.layers)), [], []
         for reference in waiting:
             alignment = align(part := preparer.part(reference), [target])
+            if part.viewpoint and part.viewpoint.exact and alignment.viewpoint and not alignment.viewpoint.exact:
+                # A guessed side may lead to the pose, but the good scans have shown where their sensor stood.
+                alignment = Alignment.at(target, part, part.viewpoint, alignment.T_template_part)
             if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
                 continue
             unlike = group.allowed.flex_mm and alignment.noise_mm > _alike_mm(sensor)

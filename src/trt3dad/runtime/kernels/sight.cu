@@ -134,11 +134,11 @@ GROUP_KERNEL list_sightings(int batches, const int* sightings, const float* clea
 constexpr int OUTLINE_REACH = 4;  // pixels
 
 // How far beyond each of the template's edge points the scan's face goes on, in half-pixel steps along the edge's outward
-// direction: negative if it ends sooner, and NaN where something higher is in the way or the face gave no data.
+// direction: negative if it ends sooner, and NaN where something higher, or its shadow, is in the way.
 // An edge's `w` is the drop at which its face ends. `lit` is the share of the pixels beyond it that show something lower.
 // A rigid part's deformation only says where to look: across the view, it would fit a moved feature away.
 ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards, Placement placement, int rigid, View view,
-                           const float* heights, float* offsets_mm, float* lit) {
+                           const float* heights, const float* shadows, float* offsets_mm, float* lit) {
   for_each_lane(count, [=](Lanes i) {
     Points given = load(edges, i);
     Vecs outward = xyz(load(outwards, i)), shift = shift_at(placement, xyz(given) - shift_at(placement, xyz(given)));
@@ -153,7 +153,7 @@ ITEM_KERNEL follow_outline(int count, const Point* edges, const Point* outwards,
         Ints pixel = pixel_index(view, at);
         Floats height = gather(heights, greater(pixel, ints(0))), above_mm = height - at.height_mm;
         Mask on_face = above_mm > -given.w;
-        hidden |= going & ((pixel < 0) | (above_mm > 3 * given.w));
+        hidden |= going & ((pixel < 0) | (gather(shadows, greater(pixel, ints(0))) - at.height_mm > 3 * given.w));
         going &= side > 0 ? on_face : !on_face;
         offset_mm += going ? floats(pace_mm) : floats(0.f);
         if (side > 0) lower += (height > 0.f) & !on_face ? floats(.5f / OUTLINE_REACH) : floats(0.f);

@@ -20,6 +20,7 @@ from trt3dad.runtime.registration.template import SurfaceIndex
 from trt3dad.runtime.shape.components import label_patches
 from trt3dad.runtime.shape.template import Zone, inside_any
 from trt3dad.runtime.shape.tuning import CLOSED_RIM, DARK, OUTLINE_BLUR, OUTLINE_POINTS
+from trt3dad.runtime.view import free_space
 
 _REACH = kernel_constant("OUTLINE_REACH")
 _APART = 0.8  # pixels; thinning then leaves an edge point to each pixel and a half
@@ -82,7 +83,11 @@ class Outline:
         nearness /= (counts := nearness.sum(axis=1, keepdims=True))
 
         laid = Placement.rigid(index)
-        followed = [self._follow(laid, view.projection, device.upload(view.heights_mm)) for view in views]
+        followed = []
+        for view in views:
+            heights = device.upload(view.heights_mm)
+            air = free_space(device, heights, view.projection, 0, surface.sight.shadow_slope)
+            followed.append(self._follow(laid, view.projection, heights, air))
         offsets_mm, lit = np.split(np.array(device.download_all(*followed)), 2, axis=1)
         self._motions = _common_motions(self.points_mm, outwards)
         self._fit = _least_squares(self._motions, np.ones(len(rows)))
@@ -105,10 +110,10 @@ class Outline:
         self._rims, self._least_lit = self._rims[seen_into], self._least_lit[seen_into]
 
     def begin(
-        self, placement: Placement, image: Projection, heights: Buffer, zones: Sequence[Zone]
+        self, placement: Placement, image: Projection, heights: Buffer, air: Buffer, zones: Sequence[Zone]
     ) -> Callable[[], EdgeOffsets]:
-        """`image` takes the template's frame to the scan's `heights`. What was found comes with the next wait."""
-        fetch = self._device.download_later(self._follow(placement, image, heights))
+        """`image` takes the template's frame to the scan's heights and air. The result comes with the next wait."""
+        fetch = self._device.download_later(self._follow(placement, image, heights, air))
         return lambda: self._offsets(fetch(), zones)
 
     def _offsets(self, followed: Array, zones: Sequence[Zone]) -> EdgeOffsets:
@@ -138,13 +143,14 @@ class Outline:
         moved._edges = self._device.upload(edges_mm)
         return moved
 
-    def _follow(self, placement: Placement, image: Projection, heights: Buffer) -> Buffer:
+    def _follow(self, placement: Placement, image: Projection, heights: Buffer, air: Buffer) -> Buffer:
         """Every point's offset, and then how much is lit beyond each."""
         device, count = self._device, len(self._edges)
         found = device.empty(2 * count)
         device.launch(
             "follow_outline", count, edges=self._edges, outwards=self._outwards, placement=placement.struct,
-            rigid=self._rigid, view=image.struct, heights=heights, offsets_mm=found, lit=found[count:],
+            rigid=self._rigid, view=image.struct, heights=heights, shadows=air[len(heights) :], offsets_mm=found,
+            lit=found[count:],
         )  # fmt: skip
         return found
 

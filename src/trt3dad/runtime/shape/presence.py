@@ -120,12 +120,13 @@ def by_sight(
     surfels_mm, surfels, normals = _expected(alignment.placement, explained)
     count, width = len(surfels_mm), view.projection.shape[1]
     image = deviations.image or view.projection.moved(alignment.placement.T_template_part)
+    own_air = free_space(device, view.heights, view.projection, sight.radius, sight.shadow_slope)
     scan = kernel_struct(
         "ScanView",
         view=image.struct,
         measured=view.measured,
         heights=view.heights,
-        free_space=free_space(device, view.heights, view.projection, sight.radius, sight.shadow_slope),
+        free_space=own_air,
         owners=view.owners,
         radius=kernel_constant("BINS") if index.surface.closed else sight.radius,  # a whole surface knows no edges
         clear_mm=sight.clear_mm,
@@ -148,7 +149,7 @@ def by_sight(
     )  # fmt: skip
     excuses = explained if explained and (explained.edges or explained.tops) else None
     outline = outline.moved(excuses.moved) if outline and excuses else outline
-    edges = outline and outline.begin(alignment.placement, image, view.heights, zones)
+    edges = outline and outline.begin(alignment.placement, image, view.heights, own_air, zones)
 
     regions = partial(Regions.of_pixels, width=width, zones=zones, thinnest=part.sensor.edge_bias_px)
     (lacking, seen, masked, out_of_view, blind), listed = fetch_sightings()

@@ -10,6 +10,7 @@ from trt3dad.serve.station import Station
 
 LARGE_POINTS = 1_500_000
 QUIET_S = 2.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # as in glibc's malloc.h
 
 
 class Sweeper:
@@ -32,6 +33,16 @@ class Sweeper:
     def _sweep(self) -> None:
         with suppress(UnavailableError):
             self._station.release_memory().add_done_callback(lambda _: _trim_heap())
+
+
+def share_one_heap() -> None:
+    """Call it before any thread starts. glibc gives each a heap of its own, whose free end a sweep cannot trim."""
+    with suppress(AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        # The most that glibc would choose by itself, so that each scan reuses the pages of the one before.
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _trim_heap() -> None:

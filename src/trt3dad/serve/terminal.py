@@ -14,6 +14,7 @@ from rich.text import Text
 
 from trt3dad.serve.health import Health
 from trt3dad.serve.losses import reporting_losses
+from trt3dad.serve.memory import share_one_heap
 from trt3dad.serve.outputs.lines import LineWriter
 from trt3dad.serve.records import Judged, Record
 from trt3dad.serve.service import Service, StopSignals, open_service
@@ -31,6 +32,7 @@ def serve_in_terminal(settings: StationSettings, as_json: bool) -> None:
     erase = "\r\x1b[2K" if to_terminal and console.is_terminal else ""
     # The inspection thread takes the interpreter back after every kernel; by default it could wait 5 ms each time.
     sys.setswitchinterval(0.0005)
+    share_one_heap()
     with StopSignals() as signals, reporting_losses() as losses, open_service(settings) as service:
         station = service.station
         signals.attach(station)

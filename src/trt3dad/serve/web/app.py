@@ -7,6 +7,7 @@ from fastapi import APIRouter, FastAPI, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.formparsers import MultiPartParser
 
 from trt3dad.errors import ScanError, Trt3dadError, confined_to_scan
 from trt3dad.io.scans import decode_scan
@@ -34,6 +35,8 @@ from trt3dad.serve.web.teaching import teaching_routes
 
 LIVE_SHARE = BROWSING_SHARE = 0.035
 """Of a busy line's time, for live pictures and for everything else that the page asks of it."""
+MultiPartParser.spool_max_size = 16 << 20
+"""A larger upload goes through a file on the disk, and through another thread for each piece of it."""
 _STATUSES = {NotAllowedError: 403, UnknownBankError: 404, UnavailableError: 503}
 
 

@@ -192,6 +192,29 @@ def test_a_full_gpu_first_gives_back_spare_blocks_and_then_says_so(emulator):
     assert message.startswith("the GPU cannot allocate 1 MB")
 
 
+def test_work_that_could_not_be_sent_is_not_lost(emulator):
+    def scenario():
+        from unittest.mock import patch
+
+        import numpy as np
+
+        from trt3dad.errors import DeviceError
+        from trt3dad.runtime.devices import open_device
+
+        with open_device("cuda") as device:
+            kept = device.upload(np.arange(3))
+            with patch.object(device._staging, "lease", side_effect=DeviceError("cannot pin")):
+                try:
+                    device.flush()
+                except DeviceError:
+                    pass
+                else:
+                    return None
+            return device.download(kept).tolist()
+
+    assert emulator.call(scenario) == [0, 1, 2]
+
+
 def test_a_gpu_that_fails_in_mid_frame_raises_our_error_and_still_closes(emulator):
     def scenario():
         from trt3dad.errors import DeviceError

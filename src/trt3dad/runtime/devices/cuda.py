@@ -103,7 +103,8 @@ class CudaDevice(Device):
             try:
                 allocation = self._cuda.mem_alloc(nbytes)
             except self._cuda.MemoryError:
-                self.synchronize()
+                self.flush()
+                self._stream.synchronize()
                 self.memory.release_unused()
                 allocation = self._cuda.mem_alloc(nbytes)
         self._allocations.add(allocation)
@@ -154,10 +155,12 @@ class CudaDevice(Device):
 
     @_on_owner
     def flush(self) -> None:
-        steps = [step for step in self._queued if step.items > 0]  # the driver refuses an empty grid
-        self._queued.clear()
-        for first in range(0, len(steps), MOST_STEPS):
-            self._batches.send(steps[first : first + MOST_STEPS], capture=self.records)
+        """What cannot be sent stays queued, since it may be a template's upload that later frames count on."""
+        queued = self._queued
+        queued[:] = [step for step in queued if step.items > 0]  # the driver refuses an empty grid
+        while queued:
+            self._batches.send(queued[:MOST_STEPS], capture=self.records)
+            del queued[:MOST_STEPS]
 
     @_on_owner
     def captured(self, queue: Callable[[], None]) -> Callable[[], None]:

@@ -114,7 +114,7 @@ def project_part(device: Device, points: int, tower: TowerName) -> None:
 
 def _slide_back(index: SurfaceIndex) -> None:
     """The trials' poses are never in doubt, so a template is tried in a wrong one."""
-    device, motions = index.device, rows_of(transform(shift=np.outer([0, 1, -1], index.extents_mm / 20)))
+    device, motions = index.device, rows_of(transform(shift=np.outer([0, 1, -1], index.extents_mm / 8)))
     strays = np.where(np.arange(500) < 20, 2, 1)[:, None]
     probes = lay_probes(device, device.upload(index.surface.surfels_mm[:500] * strays))
     challenge(Placement.rigid(index, device.upload(motions[1])), probes, device.upload(motions))

@@ -34,7 +34,7 @@ ITEM_KERNEL measure_edge_distances(int count, const float* heights, int width, f
             Floats step = nearer - at(heights, side * (far + 1) * across, side * (far + 1) * down);
             to_step = magnitude(step) > step_mm ? ints(far) : to_step;
             to_cliff = magnitude(step) > cliff_mm ? ints(far) : to_cliff;
-            to_foot = (step < -cliff_mm) & (nearer > 0.f) ? lesser(to_foot, ints(far)) : to_foot;
+            to_foot = (step < -step_mm) & (nearer > 0.f) ? lesser(to_foot, ints(far)) : to_foot;
             fall = step > step_mm ? ints(side < 0 ? BEFORE : BEHIND) : step < -step_mm ? ints(NO_FALL) : fall;
           }
         return (to_step << 3 * EDGE_ACROSS | to_cliff << 3 * CURVATURE) << 3 * down | fall << (3 * FEATURES + 2 * down);
@@ -90,6 +90,8 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
       to_steps = greater(to_steps, ints(0));
       Ints to_cliffs = to_steps & 63 << 3 * CURVATURE;
       found |= at_rim ? to_steps - to_cliffs : to_cliffs >> 3 * (CURVATURE - EDGE_ACROSS) | (to_steps & 7 << 3 * FOOT);
+      Mask sunken = load(distances, i) < -sampling.view.pixel_mm;  // the floor of a scratch is no wall's foot
+      found = sunken ? (found & ~(7 << 3 * FOOT)) | EDGE_REACH << 3 * FOOT : found;
       // Where both the scan and the template end, a point may lie on a wall that no good scan showed.
       // Further in, the step is the scan's own: a chip must not excuse itself.
       Mask at_step = (bin_of(found, EDGE_ACROSS) == 0) | (bin_of(found, EDGE_DOWN) == 0);
@@ -178,18 +180,21 @@ ITEM_KERNEL tally_points(int count, const float* distances, Binned points, int a
   });
 }
 
-// False points gather at glints and walls, so a pixel's clip falls with each neighbour that was not judged.
-// `width` is 0 where the cells are no sensor's own pixels.
+// False points gather at glints and walls, so a pixel's clip falls with each neighbour that was not judged, unless three
+// others deviate as well. `width` is 0 where the cells are no sensor's own pixels.
 ITEM_KERNEL tallies_to_sums(int count, const int* tallies, int width, Noise noise, float* sums) {
   for_each_lane(count, [=](Lanes i) {
     auto tally = [&](int channel) { return floats(load(tallies + channel * count + i.first, i.live)) / QUANTA; };
     Floats weight = tally(WEIGHT), clip = floats(INFINITY);
-    if (width && any_nearby(weight > 0.f))
+    if (width && any_nearby(tally(EXCESS_SUM) > 1.f))
       with_stencil(i, count, width, 1, [&](auto at) {
-        Floats gaps = floats(0.f);
-        for (int n = 0; n < 9; ++n)
-          gaps += float_bits(at((const float*)tallies + WEIGHT * count, n % 3 - 1, n / 3 - 1)) == 0 ? floats(1.f) : floats(0.f);
-        clip = gaps > 0.f ? (noise.clip + (noise.excess_from + 1.f) * gaps) / (1.f + gaps) : clip;
+        Floats gaps = floats(0.f), deviating = gaps;
+        for (int n = 0; n < 9; ++n) {
+          auto near = [&](int channel) { return float_bits(at((const float*)tallies + channel * count, n % 3 - 1, n / 3 - 1)); };
+          gaps += near(WEIGHT) == 0 ? floats(1.f) : floats(0.f);
+          deviating += near(EXCESS_SUM) > (int)QUANTA ? floats(1.f) : floats(0.f);
+        }
+        clip = (gaps > 0.f) & (deviating < 4.f) & (tally(EXCESS_SUM) > 1.f) ? (noise.clip + (noise.excess_from + 1.f) * gaps) / (1.f + gaps) : clip;
       });
     Floats most = clip * root(weight + 1e-9f);
     store(sums + WEIGHTED_SUM * count + i.first, clamped(tally(WEIGHTED_SUM), -most, most), i.live);

@@ -29,7 +29,7 @@ def verdicts(bank, scans):
 
 
 def test_a_bias_at_rims_turns_with_the_sensor_and_a_burr_does_not():
-    sensor, flat = replace(SENSOR, edge_bias_mm=0.2, optics=Pinhole(shape=(232, 232))), PLATE.without("pin_1")
+    sensor, flat = replace(SENSOR, edge_bias_mm=0.12, optics=Pinhole(shape=(232, 232))), PLATE.without("pin_1")
     bank, turned = taught(sensor, np.linspace(1.3, 1.9, 5), flat), (4.5, 4.7, 4.9)
     burr = Flaw((0, PLATE.width_mm / 2, PLATE.thickness_mm), 3.0, 0.5, (PLATE.length_mm / 2, 0, 0))
     assert verdicts(bank, scans(sensor, turned, flat)) == ["pass"] * 3

@@ -134,7 +134,8 @@ ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, 
       Floats unit_mm = fall == (int)BEFORE ? floats(most_mm) : floats(-most_mm);
       if (each < axis) {
         Floats bias_mm = unit_mm * floats(gather(sums, row)) / (QUANTA * floats(gather(sums + 1, row) + BINS));
-        distance_mm -= on_rim ? bias_mm : floats(0.f);
+        Floats left_mm = distance_mm - bias_mm, doubt_mm = magnitude(bias_mm) / 3.f;  // no rim has just the mean
+        distance_mm = on_rim ? left_mm - clamped(left_mm, -doubt_mm, doubt_mm) : distance_mm;
         store(distances + i.first, distance_mm, on_rim);
       } else {
         atomic_add(sums, row, truncated(clamped(distance_mm / unit_mm, floats(-1.f), floats(1.f)) * QUANTA), on_rim);

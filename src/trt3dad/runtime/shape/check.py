@@ -114,6 +114,8 @@ class ShapeCheck:
 
         def point_scores() -> Buffer:
             scores, sigmas_mm = device.download_all(scored, responses.sigmas_mm)
+            if faults:
+                scores = deviations.without_echoes(scores, sigmas_mm, self._noise, limits["deviation"])
             too_noisy = sigmas_mm > UNJUDGED * template.noise.usual_mm
             return device.upload(_map(np.where(too_noisy & (scores <= 1), np.nan, scores), faults))
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -164,6 +164,13 @@ class Deviations:
             noise=noise.struct(self.gain), scale=self.sparseness / limit, scores=scores,
         )  # fmt: skip
         return scores
+
+    def without_echoes(self, scores: Array, sigmas_mm: Array, noise: Noise, limit: float) -> Array:
+        """The wide filters answer far around a deep flaw. So the other points are scored again, without its own."""
+        cells, distances_mm = self.device.download_all(self.cells, self.residuals.distances_mm)
+        deep = (scores > 1) & (np.abs(distances_mm) > 2 * EXCESS_FROM * sigmas_mm)
+        rest = replace(self, cells=self.device.upload(np.where(deep, -1, cells), np.int32))
+        return np.where(deep, scores, self.device.download(rest.scores(rest.respond(noise), noise, limit)))
 
 
 def begin_largest(device: Device, scores: Buffer) -> Callable[[], float]:

@@ -68,11 +68,11 @@ def clean(request, sampler, detector):
     return points, result
 
 
-def assert_same_result(result, expected):
+def assert_same_result(result, expected, share=0.01):
     assert result.verdict == expected.verdict, result.reason
-    assert result.score == pytest.approx(expected.score, abs=TOLERANCE, rel=0.01)
+    assert result.score == pytest.approx(expected.score, abs=TOLERANCE, rel=share)
     for name, check in expected.checks.items():
-        assert result.checks[name].ratio == pytest.approx(check.ratio, abs=TOLERANCE, rel=0.01), name
+        assert result.checks[name].ratio == pytest.approx(check.ratio, abs=TOLERANCE, rel=share), name
 
 
 @pytest.mark.parametrize("change", [with_no_data, shuffled, tripled, shifted, repeated_to_300_000, all_at_once])
@@ -103,8 +103,8 @@ def test_every_format_gives_the_same_result(detector, clean, tmp_path):
         (tmp_path / name).write_bytes(data)
     results = list(inspect_files(detector, [tmp_path / name for name in files]))
     assert [result.source for result in results] == [str(tmp_path / name) for name in files]
-    for result in results:
-        assert_same_result(result, expected)
+    for result in results:  # rounding can move one of a dent's deepest points into the next patch
+        assert_same_result(result, expected, 0.03 if result.source.endswith("rounded.xyz") else 0.01)
 
 
 def test_a_frame_s_no_data_values_are_alike():

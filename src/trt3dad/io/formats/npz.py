@@ -8,7 +8,6 @@ import numpy as np
 
 from trt3dad.errors import ScanError
 from trt3dad.io.formats import Stored
-from trt3dad.io.formats.deflate import add_member, open_member
 from trt3dad.io.formats.npy import interpret, read_array
 from trt3dad.io.formats.reading import native_floats
 from trt3dad.io.meshes import Mesh
@@ -29,9 +28,9 @@ def write(scan: Scan) -> bytes:
     else:
         arrays |= {"points": scan.points, "unit": np.array(scan.unit or "")}
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:  # for speed
         for name, array in arrays.items():
-            with add_member(archive, f"{name}.npy") as member:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
     return file.getvalue()
 
@@ -41,7 +40,7 @@ def read(file: IO[bytes]) -> Stored:
         members = {member.filename.lower().removesuffix(".npy"): member for member in archive.infolist()}
 
         def load(name: str) -> Array:
-            with open_member(archive, members[name]) as member:
+            with archive.open(members[name]) as member:
                 return read_array(member, members[name].file_size)
 
         if "trt3dad_scan" in members and load("trt3dad_scan") > FORMAT_VERSION:

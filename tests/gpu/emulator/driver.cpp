@@ -24,6 +24,7 @@ struct CUgraph_st {
 };
 struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {
+  unsigned flags;
   CUgraph capturing = nullptr;
 };
 struct CUevent_st {
@@ -158,11 +159,13 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes,
              enqueue(stream, "uploads", [=] { memcpy((void*)target, source, bytes); }));
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) { IN_CONTEXT(*stream = new CUstream_st, ++counts["streams"]); }
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) { IN_CONTEXT(*stream = new CUstream_st{flags}, ++counts["streams"]); }
 CUresult cuStreamDestroy(CUstream stream) { IN_CONTEXT(drain(), delete stream); }
 CUresult cuStreamSynchronize(CUstream) { IN_CONTEXT(drain(), ++counts["waits"]); }
 
+// As if another thread, such as a camera's, were always using the default stream.
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  if (!(stream->flags & CU_STREAM_NON_BLOCKING)) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   IN_CONTEXT(if (stream->capturing) return CUDA_ERROR_ILLEGAL_STATE; stream->capturing = new CUgraph_st, ++captures, ++counts["captures"]);
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {

@@ -23,6 +23,7 @@ from trt3dad.runtime.devices.memory import Block, Buffer, Lease, MemoryPool
 from trt3dad.runtime.devices.recording import Step
 
 _MOST_STAGED_BYTES = 64 << 20
+_NON_BLOCKING = 1  # while any other kind of stream is captured, no thread may use the default stream
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -92,7 +93,7 @@ class CudaDevice(Device):
 
     def _load(self, cubin: Path) -> None:
         with self._reporting(f"cannot load {cubin}", "delete that file to have it rebuilt with this machine's nvcc"):
-            self._stream = self._cuda.Stream()
+            self._stream = self._cuda.Stream(_NON_BLOCKING)
             self.stream_handle: int = self._stream.handle
             module = self._cuda.module_from_buffer(cubin.read_bytes())
             self._batches = Batches(self._cuda, module, self._stream, self._allocate, self._staging, self._as_graph)

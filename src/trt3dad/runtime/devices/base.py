@@ -34,7 +34,7 @@ class Device(ABC):
     kind: Literal["cpu", "cuda"]
     description: str
     records = True
-    """If not, `replay` runs its work in Python every time."""
+    """If not, `replay` runs its work in Python every time, and a GPU launches each kernel by itself."""
     exact_stages = False
     """Whether a GPU times each stage by its own clock, which takes a graph for each. Otherwise the host times them."""
 
@@ -114,12 +114,8 @@ class Device(ABC):
         """Lets what was started aside end, whether or not its result is still wanted."""
 
     def download_later(self, buffer: Buffer) -> Callable[[], Array]:
-        """It needs no wait of its own if another download comes in between."""
+        """It needs no wait of its own if another download comes in between. Leave the buffer as it is until then."""
         return partial(self.download, buffer)
-
-    def run_once(self, work: Callable[..., _Outputs], /, **inputs: Any) -> _Outputs:
-        """The same without a recording, for inputs of a shape that is unlikely to come again."""
-        return self._recordings.run(work, inputs)
 
     @contextmanager
     def recording(self, memory: MemoryPool) -> Iterator[list[Step]]:

@@ -157,7 +157,7 @@ class Recordings:
         recording = self._kept.get(key)
         # A replay would overwrite the last one's outputs, which calibration, for one, still holds.
         if not self._device.records or (recording and recording.loan()):
-            return lambda: None, self.run(work, inputs)
+            return lambda: None, self._run_plainly(work, inputs)
         if not recording:
             self._kept = {key: each for key, each in self._kept.items() if not any(map(_is_gone, key))}
             self._kept[key] = recording = _Recording(self._device, work, inputs)
@@ -166,7 +166,7 @@ class Recordings:
         recording.used_at = next(self._clock)
         return recording.ready(inputs)
 
-    def run(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
+    def _run_plainly(self, work: Callable[..., _Outputs], inputs: dict[str, Any]) -> _Outputs:
         plain = _Inputs(self._device, inputs)
         plain.send(inputs)
         return work(self._device, **plain.given(inputs))

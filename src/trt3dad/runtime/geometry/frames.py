@@ -21,10 +21,6 @@ def apply(T: Array, points: Array) -> Array:
     return np.asarray(points[..., :3] @ T[:3, :3].T.astype(points.dtype) + T[:3, 3].astype(points.dtype))
 
 
-def scale_of(T: Array) -> float:
-    return float(np.linalg.norm(T[:3, 0]))
-
-
 def principal_frame(points: Array) -> Array:
     """T_points_principal: the centroid, and right-handed axes from the longest to the shortest."""
     columns = np.array(points[:, :3].T, np.float64, order="C")

@@ -10,7 +10,7 @@ from trt3dad.errors import ScanError
 from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.shape.components import label_pixels
-from trt3dad.runtime.shape.deviation import Deviations, Noise, bin_of
+from trt3dad.runtime.shape.deviation import Deviations, Noise, pixels_to_step
 from trt3dad.runtime.shape.template import NoiseModel, Patches
 from trt3dad.runtime.shape.tuning import CLIP
 
@@ -87,9 +87,8 @@ def learn_noise(
 
     `white_mm` is the noise between neighbouring points of one scan.
     """
-    filters, count, by_patches = kernel_constant("FILTERS"), len(scans), scans[0].image is None
-    factors = np.ones((kernel_constant("FEATURES"), kernel_constant("BINS"), filters), np.float32)
-    places = np.ones((count + 1, len(patches), filters), np.float32)
+    blank, by_patches = NoiseModel.blank(len(patches)), scans[0].image is None
+    factors, places = blank.factors, np.stack([blank.places] * (len(scans) + 1))
     found = [device.download_all(scan.cells, scan.bins, scan.patches, scan.residuals.distances_mm) for scan in scans]
     cells, bins, rows, distances_mm = zip(*([values[each[0] >= 0] for values in each] for each in found), strict=True)
     if not all(map(len, cells)):
@@ -127,7 +126,7 @@ def _with_levels(scan: Deviations, level_mm: float) -> Deviations:
     """As if its only deviation were that each face but the largest had been made that much too high."""
     cells, bins = scan.device.download_all(scan.cells, scan.bins)
     distances_mm = np.zeros(len(cells), np.float32)
-    inside = (cells >= 0) & (bin_of(bins, "EDGE_ACROSS") > 0) & (bin_of(bins, "EDGE_DOWN") > 0)
+    inside = (cells >= 0) & (pixels_to_step(bins) > 0)
     if scan.image and inside.any():
         faces = label_pixels(cells[inside], scan.image.shape[1])
         distances_mm[inside] = level_mm * (faces != np.bincount(faces).argmax())

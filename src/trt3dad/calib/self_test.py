@@ -16,7 +16,7 @@ from trt3dad.runtime.geometry.frames import frame_along, transform
 from trt3dad.runtime.geometry.grid import with_w
 from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.shape.check import ShapeCheck
-from trt3dad.runtime.shape.deviation import Deviations, bin_of
+from trt3dad.runtime.shape.deviation import Deviations, bin_of, pixels_to_step
 from trt3dad.runtime.shape.template import Template
 
 _PLACES, _CAUGHT = 10, 0.9
@@ -60,11 +60,7 @@ class _Trial:
             found.residuals.placed,
             part.cloud.grid.points,
         )
-        calm = (
-            bin_of(bins, "INCIDENCE")
-            + np.minimum(bin_of(bins, "EDGE_ACROSS"), bin_of(bins, "EDGE_DOWN"))
-            - bin_of(bins, "CURVATURE")
-        )
+        calm = bin_of(bins, "INCIDENCE") + pixels_to_step(bins) - bin_of(bins, "CURVATURE")
         rows = np.flatnonzero((cells >= 0) & (calm >= np.median(calm)))
         chosen: list[int] = []
         for row in rows[np.argsort(points_mm[rows, 3])][:500]:

@@ -97,9 +97,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         replace(least, radius=radius, clear_mm=sensor.within_edge(factor * least.clear_mm, CLEAR_SIGMAS / 2))
         for radius, factor in windows
     ]
-    blank = Noise(
-        device, NoiseModel(np.ones((9, 8, 8), np.float32), np.ones((len(patches), 8), np.float32), 1.0, 1.0), rings
-    )
+    blank = Noise(device, NoiseModel.blank(len(patches)), rings)
 
     def fit(others: list[Layer]) -> _Fold:
         surface = tiled(device, build_surface(device, others, sensor, group.variation).surface, patches)

@@ -11,7 +11,7 @@ from trt3dad.calib.layers import Layer
 from trt3dad.calib.orientation import outward_signs
 from trt3dad.calib.tuning import CLEAR_SIGMAS, MINORITY, SHADOW_SLOPE, SURFELS_PER_POINT
 from trt3dad.runtime.arrays import Array
-from trt3dad.runtime.devices import Buffer, Device
+from trt3dad.runtime.devices import Buffer, Device, kernel_constant
 from trt3dad.runtime.geometry.cloud import fit_planes
 from trt3dad.runtime.geometry.grid import Grid, nearest_rows, with_w
 from trt3dad.runtime.geometry.visibility import SQUARELY
@@ -115,9 +115,10 @@ def build_surface(
 
 
 def beside_edges(bins: Array, gaps_px: Array) -> Array:
-    """A surfel's last bin rises by one for each pixel that it lies nearer an edge."""
-    bins = bins.astype(np.int32)
-    return np.asarray(bins + ((7 - gaps_px.astype(np.int32) - (bins >> 9)).clip(0) << 9))
+    """A surfel's last bin, `BORDER`, rises by one for each pixel that it lies nearer an edge."""
+    bins, shift = bins.astype(np.int32), 3 * (kernel_constant("BORDER") - kernel_constant("CURVATURE"))
+    least = kernel_constant("BINS") - 1 - gaps_px.astype(np.int32)
+    return np.asarray(bins + ((least - (bins >> shift)).clip(0) << shift))
 
 
 def _contradicted(device: Device, common: Surface, rare: Surface) -> Array:

@@ -188,3 +188,8 @@ def _joint_tables(factors: Array) -> Array:
 
 def bin_of(bins: Array, feature: str) -> Array:
     return np.asarray(bins >> 3 * kernel_constant(feature) & kernel_constant("BINS") - 1)
+
+
+def pixels_to_step(bins: Array) -> Array:
+    """Along the row or the column, whichever is nearer."""
+    return np.asarray(np.minimum(bin_of(bins, "EDGE_ACROSS"), bin_of(bins, "EDGE_DOWN")))

@@ -18,7 +18,7 @@ from trt3dad.runtime.registration.alignment import Alignment
 from trt3dad.runtime.registration.deformation import Placement
 from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.shape.components import in_broad_regions, label_patches, label_sorted_pixels
-from trt3dad.runtime.shape.deviation import Deviations, Responses, bin_of
+from trt3dad.runtime.shape.deviation import Deviations, Responses, pixels_to_step
 from trt3dad.runtime.shape.explained import Explained
 from trt3dad.runtime.shape.outline import EdgeOffsets, Outline
 from trt3dad.runtime.shape.template import Patches, Zone, inside_any
@@ -192,8 +192,7 @@ def _surplus(listed: Array, explained: Explained | None, regions: Callable[..., 
         return _NONE
     pixels, bins, values = listed[:, 1], listed[:, 2], listed.view(np.float32)
     # A curtain of flying pixels hangs in the air too, but has no inside: each pixel of it lies at a step.
-    inside = (bin_of(bins, "EDGE_ACROSS") > 0) & (bin_of(bins, "EDGE_DOWN") > 0)
-    return regions(pixels, values[:, 4:], values[:, 3]).borne_out_by(pixels[inside])
+    return regions(pixels, values[:, 4:], values[:, 3]).borne_out_by(pixels[pixels_to_step(bins) > 0])
 
 
 def in_scan_frame(part: Part, alignment: Alignment, points_mm: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trt3dad.runtime.arrays import Array
+from trt3dad.runtime.devices import kernel_constant
 from trt3dad.runtime.registration.template import InitialPoses, Surface
 
 
@@ -37,6 +38,12 @@ class NoiseModel:
     usual_mm: float
     clip: float
     """In σ: the most that one point counts for."""
+
+    @classmethod
+    def blank(cls, patches: int) -> "NoiseModel":
+        """Every spread is 1."""
+        features, bins, filters = map(kernel_constant, ("FEATURES", "BINS", "FILTERS"))
+        return cls(np.ones((features, bins, filters), np.float32), np.ones((patches, filters), np.float32), 1.0, 1.0)
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ struct Binned {
 constexpr int BIAS_SUMS = 2 * EDGE_REACH * 2;  // by axis and distance: a sum and a count
 
 // A sensor lifts the rims that fall away to one side, and lowers those that fall to the other. This takes the mean of
-// that off the distances along the axis before, and sums it along this one. A burr along one side is left half on each.
+// that off the distances along the axis before, and sums it along this one. So it runs for axis 0, 1 and 2.
 ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, float most_mm, int* sums, float* distances) {
   for_each_lane(count, [=](Lanes i) {
     Ints bin = load(bins, i), falls = load(cells, i) >= 0 ? bin >> 3 * FEATURES : ints(0);

@@ -11,6 +11,7 @@ from trt3dad.errors import BankError
 from trt3dad.io.picture import draw_part
 from trt3dad.io.scans import read_mesh
 from trt3dad.sim.curved import CurvedPart
+from trt3dad.sim.optics import Pinhole
 from trt3dad.sim.scanner import Scanner
 from trt3dad.sim.sensors import SENSORS
 
@@ -136,3 +137,14 @@ def test_a_glint_in_the_place_of_a_hole_is_no_hole():
     through = np.abs(frame.depth.astype(int) - filled.depth) > 100
     (result,) = judged(taught(), DepthFrame(filled.depth * ~(through & (filled.depth > 0)), filled.camera))
     assert (result.verdict, result.measurements["hole_1.diameter"].value_mm) == ("invalid", None)
+
+
+def test_the_foot_of_a_cone_is_no_pin():
+    def with_cone(seed):
+        shot = Scanner(PLATE, replace(SENSOR, optics=Pinhole(shape=(232, 232)))).scan(PLATE, seed)
+        x_mm, y_mm, _ = ((shot.scan.points_mm() - shot.T_scan_part[:3, 3]) @ shot.T_scan_part[:3, :3]).T
+        lifts_mm = np.nan_to_num(9 - np.hypot(x_mm - 8, y_mm + 5)).clip(0, 5).reshape(shot.scan.depth.shape)
+        return DepthFrame(shot.scan.depth - (lifts_mm / shot.scan.mm_per_count).astype(np.uint16), shot.scan.camera)
+
+    drawing = calibrate(map(with_cone, range(4)), settings=SETTINGS).drawing
+    assert [round(each.width_mm) for each in drawing.survey.features if each.kind == "pin"] == [5]

@@ -69,13 +69,15 @@ def find_features(
 def _is_confirmed(feature: Feature, suggested: Feature, support: Array, rms_mm: float, pixel_mm: float) -> bool:
     """Whether every good scan has it, with the size and shape that the top view suggested."""
     is_stubby = feature.kind == "slot" and not feature.square_ends and feature.length_mm < _ROUND * feature.width_mm
+    # Most of a cone's height lies within its outline, which is only a contour and moves with the view.
+    is_cone = feature.kind == "pin" and feature.crown_mm[2] - feature.top_mm > 1.5 * (feature.top_mm - feature.foot_mm)
     return bool(
         support.min() > LEAST_SUPPORT
         and np.median(support) > _ALL_AROUND
         and rms_mm < math.hypot(_EDGE_RMS_PIXELS * pixel_mm, _HEXAGON_RMS * feature.width_mm / 2)
         and abs(feature.width_mm - suggested.width_mm) < 2 * feature.form_mm
         and feature.width_mm >= (SMALLEST_PIXELS if len(support) > 1 else _SMALLEST_ALONE) * pixel_mm
-        and not is_stubby
+        and not (is_stubby or is_cone)
     )
 
 

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from tests.measure.plates import PLATE, SENSOR, judged
+from tests.measure.plates import taught as plain_bank
 from trt3dad import DepthFrame, Settings, calibrate
 from trt3dad.sim.flaws import Flaw
 from trt3dad.sim.machined import Feature
@@ -30,7 +32,7 @@ def verdicts(bank, scans):
 
 def test_a_bias_at_rims_turns_with_the_sensor_and_a_burr_does_not():
     sensor, flat = replace(SENSOR, edge_bias_mm=0.12, optics=Pinhole(shape=(232, 232))), PLATE.without("pin_1")
-    bank, turned = taught(sensor, np.linspace(1.3, 1.9, 5), flat), (4.5, 4.7, 4.9)
+    bank, turned = taught(sensor, (1.3, 1.5, 1.7, 1.9, 3.0), flat), (4.5, 4.7, 4.9)
     burr = Flaw((0, PLATE.width_mm / 2, PLATE.thickness_mm), 3.0, 0.5, (PLATE.length_mm / 2, 0, 0))
     assert verdicts(bank, scans(sensor, turned, flat)) == ["pass"] * 3
     assert verdicts(bank, scans(sensor, turned, flat, [burr])) == ["reject"] * 3
@@ -67,3 +69,20 @@ def test_a_part_on_a_belt_that_gives_no_data_is_held_to_its_thickness():
         verdicts(bank, on_black(PLATE, (1.0, 3.0), 100) + on_black(thick, (1.0, 3.0), 102))
         == ["pass"] * 2 + ["reject"] * 2
     )
+
+
+def test_without_such_a_bias_a_low_burr_counts_in_full():
+    flat = PLATE.without("pin_1")
+    burr = Flaw((0, PLATE.width_mm / 2, PLATE.thickness_mm), 3.0, 0.15, (PLATE.length_mm / 2, 0, 0))
+    assert verdicts(taught(SENSOR, part=flat), scans(SENSOR, (4.5, 4.7, 4.9), flat, [burr])) == ["reject"] * 3
+
+
+@pytest.mark.parametrize("turn_rad", [0.0, 0.5, 1.6])
+def test_a_crack_too_narrow_to_see_into_does_not_pass(turn_rad):
+    (frame,) = scans(SENSOR, [0.0])
+    rows, columns = np.indices(frame.depth.shape) - np.reshape([124, 140], (2, 1, 1))
+    across = (columns + 1j * rows) * np.exp(-1j * turn_rad)
+    cracked = np.where((np.abs(across.real) < 20) & (np.abs(across.imag - 0.2) < 0.55), 0, frame.depth)
+    whole, result = judged(plain_bank(), frame, DepthFrame(cracked, frame.camera))
+    assert (whole.verdict, result.verdict) == ("pass", "invalid")
+    assert "no data on" in result.reason

@@ -167,6 +167,7 @@ def teach_shape(preparer: Preparer, group: Group, zones: Sequence[Zone] = ()) ->
         float(heights_mm.mean()),
         level,
         loose_mm,
+        max(trial.deviations.rim_bias() for trial in trials) > 1,
         list(zones),
     )
     return TaughtShape(

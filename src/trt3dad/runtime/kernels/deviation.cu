@@ -119,10 +119,12 @@ struct Binned {
 };
 
 constexpr int BIAS_SUMS = 2 * EDGE_REACH * 2;  // by axis and distance: a sum and a count
+constexpr int BIAS_QUANTA = 32;                // to the noise
 
 // A sensor lifts the rims that fall away to one side, and lowers those that fall to the other. This takes the mean of
 // that off the distances along the axis before, and sums it along this one. So it runs for axis 0, 1 and 2.
-ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, float most_mm, int* sums, float* distances) {
+ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, float noise_mm, float most_mm, int* sums,
+                        float* distances) {
   for_each_lane(count, [=](Lanes i) {
     Ints bin = load(bins, i), falls = load(cells, i) >= 0 ? bin >> 3 * FEATURES : ints(0);
     if (!any_nearby(falls != 0)) return;
@@ -131,14 +133,14 @@ ITEM_KERNEL unbias_rims(int count, const int* bins, const int* cells, int axis, 
       Ints fall = falls >> 2 * each & 3;
       Mask on_rim = fall != (int)NO_FALL;
       Ints row = on_rim ? 2 * (each * EDGE_REACH + bin_of(bin, EDGE_ACROSS + each)) : ints(0);
-      Floats unit_mm = fall == (int)BEFORE ? floats(most_mm) : floats(-most_mm);
+      Floats unit_mm = fall == (int)BEFORE ? floats(noise_mm / BIAS_QUANTA) : floats(-noise_mm / BIAS_QUANTA);
       if (each < axis) {
-        Floats bias_mm = unit_mm * floats(gather(sums, row)) / (QUANTA * floats(gather(sums + 1, row) + BINS));
+        Floats bias_mm = unit_mm * floats(gather(sums, row)) / floats(gather(sums + 1, row) + BINS);
         Floats left_mm = distance_mm - bias_mm, doubt_mm = magnitude(bias_mm) / 3.f;  // no rim has just the mean
         distance_mm = on_rim ? left_mm - clamped(left_mm, -doubt_mm, doubt_mm) : distance_mm;
         store(distances + i.first, distance_mm, on_rim);
       } else {
-        atomic_add(sums, row, truncated(clamped(distance_mm / unit_mm, floats(-1.f), floats(1.f)) * QUANTA), on_rim);
+        atomic_add(sums, row, truncated(clamped(distance_mm, floats(-most_mm), floats(most_mm)) / unit_mm), on_rim);
         atomic_add(sums + 1, row, ints(1), on_rim);
       }
     }

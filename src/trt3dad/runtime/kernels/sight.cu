@@ -68,7 +68,8 @@ ITEM_KERNEL list_proud(int count, const float* clearances, const int* pixels, co
 }
 
 // What became of a surfel in the scan. It is not expected where it is turned away, hidden or in a shadow.
-enum Visibility { UNEXPECTED, SEEN, MASKED, OUT_OF_VIEW, BLIND, SEEN_THROUGH };
+// A slit is a line without data amid a face, so narrow that the view has closed it.
+enum Visibility { UNEXPECTED, SEEN, MASKED, OUT_OF_VIEW, BLIND, SEEN_THROUGH, SLIT };
 constexpr int VISIBILITIES = 8;  // a power of two
 
 struct ScanView {
@@ -77,10 +78,27 @@ struct ScanView {
   const float* heights;
   const float* free_space;
   const int* owners;
+  int own_pixels;  // whether they are the sensor's, so that an empty one is a gap
   int radius;  // of the window
   float clear_mm;
   float squarely;  // the cosine up to which a face must give data
 };
+
+// Of these pixels without data, those that have two more beside them, and one level face on two opposite sides.
+INLINE Mask in_slit(const ScanView& scan, Ints pixel, Mask empty) {
+  int width = scan.view.width, reach = 3;
+  empty &= (pixel >= reach * (width + 1)) & (pixel < scan.view.height * width - reach * (width + 1));
+  auto at = [&](auto image, int offset) { return gather(image, empty ? pixel + offset : pixel); };
+  Ints gaps = ints(0);
+  for (int n = 0; n < 9; ++n) gaps += at(scan.owners, (n / 3 - 1) * width + n % 3 - 1) == 0 ? ints(1) : ints(0);
+  empty &= gaps > 2;
+  if (!any_nearby(empty)) return empty;
+  auto level = [&](int offset) {
+    Floats bend_mm = at(scan.heights, -offset) + at(scan.heights, offset) - 2.f * at(scan.heights, 0);
+    return (at(scan.owners, -offset) > 0) & (at(scan.owners, offset) > 0) & (magnitude(bend_mm) < scan.clear_mm);
+  };
+  return empty & (level(reach) | level(reach * width));
+}
 
 // A sighting is the surfel's pixel times VISIBILITIES, plus its visibility. Only one that lacks gets a clearance.
 ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals, Placement placement, ScanView scan,
@@ -100,8 +118,10 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
     if (any_nearby(facing & ((height == 0.f) | !covered)))  // free space begins no lower than what was measured
       clearance = at.height_mm - gather(scan.free_space, inland ? pixel + scan.view.width * scan.view.height : pixel);
     Mask foreign = facing & covered & (gather(scan.owners, pixel) == 0);
+    Mask slit = foreign & inland & !hidden & (found >= 0);
     if (any_nearby(foreign)) foreign &= gather(scan.measured, pixel) > 0.f;
     Ints state = foreign ? ints(MASKED) : hidden | (height == 0.f) ? ints(UNEXPECTED) : ints(SEEN);
+    if (scan.own_pixels && any_nearby(slit & !foreign)) state = in_slit(scan, pixel, slit & !foreign) ? ints(SLIT) : state;
     state = found < 0 ? ints(OUT_OF_VIEW) : (height == 0.f) & (clearance > scan.clear_mm) ? ints(BLIND) : state;
     state = (found >= 0) & (height > 0.f) & (clearance > scan.clear_mm) ? ints(SEEN_THROUGH) : state;
     store(sightings + i.first, facing ? pixel * VISIBILITIES + state : ints(UNEXPECTED), i.live);
@@ -111,7 +131,7 @@ ITEM_KERNEL sight_surfels(int count, const Point* surfels, const Point* normals,
 
 constexpr int SIGHTING_BATCH = 256;
 
-// A row for each surfel that is blind or seen through: its own, its sighting and its clearance.
+// A row for each surfel that is blind, seen through or in a slit: its own, its sighting and its clearance.
 // The list also counts the surfels from SEEN to BLIND, each in the column of its visibility.
 constexpr int SIGHTING_COLUMNS = 5;
 GROUP_KERNEL list_sightings(int batches, const int* sightings, const float* clearances, int count, int* list) {

@@ -55,7 +55,7 @@ class ShapeCheck:
             return Finding(score, measures, describe_measure("misfit", measures["misfit"], 0.0))
 
         zones = [*template.zones, *explained.strips]
-        deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment))
+        deviations = Deviations.of(part, alignment, zones, explained.levelled(part, alignment), template.biased_rims)
         responses = deviations.respond(self._noise)
         scored = deviations.scores(responses, self._noise, limits["deviation"])
         largest = begin_largest(device, scored)

@@ -59,6 +59,8 @@ class Deviations:
     image: Projection | None
     own_pixels: bool
     """Whether each pixel of that image is one of the sensor's, so that an empty one is a gap."""
+    rim_sums: Buffer | None
+    """Of the bias that was taken off the rims."""
     apart: bool
     """Whether no two points share a cell."""
     gain: float
@@ -68,7 +70,12 @@ class Deviations:
 
     @classmethod
     def of(
-        cls, part: Part, alignment: Alignment, zones: Sequence[Zone] = (), points: Buffer | None = None
+        cls,
+        part: Part,
+        alignment: Alignment,
+        zones: Sequence[Zone] = (),
+        points: Buffer | None = None,
+        unbias: bool = True,
     ) -> "Deviations":
         """`points` stand in for the part's own, one for one."""
         device, index, count = part.device, alignment.target.index, len(part.cloud)
@@ -105,12 +112,12 @@ class Deviations:
         clearances = (
             index.free_space.clearances(residuals.placed, residuals.distances_mm, bins, cells) if image else None
         )
-        if image:
-            sums = device.zeros(kernel_constant("BIAS_SUMS"), np.int32)
+        sums = device.zeros(kernel_constant("BIAS_SUMS"), np.int32) if image and unbias else None
+        if sums:
             for axis in range(3):
                 device.launch(
-                    "unbias_rims", count, bins=bins, cells=cells, axis=axis, most_mm=2 * view.step_mm, sums=sums,
-                    distances=residuals.distances_mm,
+                    "unbias_rims", count, bins=bins, cells=cells, axis=axis, noise_mm=index.surface.noise_mm,
+                    most_mm=2 * view.step_mm, sums=sums, distances=residuals.distances_mm,
                 )  # fmt: skip
         gain = min(max(alignment.noise_mm / index.surface.noise_mm, 1.0), NOISIEST)
         return cls(
@@ -121,11 +128,19 @@ class Deviations:
             cells,
             clearances,
             image,
-            part.camera is not None,
+            bool(image and part.camera),
+            sums,
             image is not None and view.pictured,
             gain,
             min(part.spacing_mm / part.sensor.spacing_mm, 1.0),
         )
+
+    def rim_bias(self) -> float:
+        """The largest mean that was taken off many points, over the noise."""
+        if self.rim_sums is None:
+            return 0.0
+        sums, counts = self.device.download(self.rim_sums).reshape(-1, 2).T
+        return float(np.abs(sums / kernel_constant("BIAS_QUANTA") / np.maximum(counts, 100)).max())
 
     def _binned(self, cell_count: int) -> ctypes.Structure:
         return kernel_struct("Binned", bins=self.bins, patches=self.patches, cells=self.cells, cell_count=cell_count)

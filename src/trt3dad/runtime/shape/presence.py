@@ -84,13 +84,14 @@ class Presence:
     out_of_view: float = 0.0
     masked: float = 0.0
     edges: EdgeOffsets | None = None
+    slit_px: float = 0.0
 
     def measures(self, alignment: Alignment) -> Measures:
         found: Measures = {
             "misfit": 1 - alignment.fit,
             "unjudged": max(self.masked, 1 - alignment.observed),
             "material_px": max(self.missing.largest, self.extra.largest),
-            "blind_px": max(self.blind.largest, self.edges.dark_px if self.edges else 0.0),
+            "blind_px": max(self.blind.largest, self.slit_px, self.edges.dark_px if self.edges else 0.0),
             "out_of_view": self.out_of_view,
         }
         return found | {"outline_mm": self.edges.largest_mm} if self.edges else found
@@ -128,6 +129,7 @@ def by_sight(
         heights=view.heights,
         free_space=own_air,
         owners=view.owners,
+        own_pixels=deviations.own_pixels,
         radius=kernel_constant("BINS") if index.surface.closed else sight.radius,  # a whole surface knows no edges
         clear_mm=sight.clear_mm,
         squarely=SQUARELY if alignment.viewpoint.exact else (1 + SQUARELY) / 2,
@@ -154,15 +156,19 @@ def by_sight(
     regions = partial(Regions.of_pixels, width=width, zones=zones, thinnest=part.sensor.edge_bias_px)
     (lacking, seen, masked, out_of_view, blind), listed = fetch_sightings()
     missing, dark = _lacking(listed, surfels_mm, excuses, regions)
+    slits, slit_px = _slits(listed, surfels_mm, width, regions)
     expected = max(lacking + seen + masked + out_of_view, 1)
+    # One side of a part that was taught whole covers only so much of it.
+    covered = (expected - masked - out_of_view - blind - slits) / (count if alignment.partial else expected)
     return Presence(
         missing,
-        1 - (masked + out_of_view + blind) / expected,
+        covered,
         _surplus(fetch_proud()[1], excuses, regions),
         dark,
         out_of_view / expected,
         masked / expected,
         edges() if edges else None,
+        slit_px,
     )
 
 
@@ -182,6 +188,19 @@ def _lacking(
 
     # Much of a small hole lies in its own shadow, so no data counts with a region that is seen through elsewhere.
     return of(np.concatenate([through, dark])).borne_out_by(pixels[through]) if len(through) else _NONE, of(dark)
+
+
+def _slits(listed: Array, surfels_mm: Array, width: int, regions: Callable[..., Regions]) -> tuple[int, float]:
+    """How many surfels lie in slits, and the size of the largest, which may be a crack too deep to see into.
+
+    It is counted in blocks of four pixels, since the surfels leave a pixel out here and there.
+    """
+    pixels, states = np.divmod(listed[:, 1], kernel_constant("VISIBILITIES"))
+    if not (slit := states == kernel_constant("SLIT")).any():
+        return 0, 0.0
+    blocks = pixels // width // 2 * width + pixels % width // 2
+    # Where its floor shows, it is seen through.
+    return int(slit.sum()), regions(blocks, surfels_mm[listed[:, 0]], states).borne_out_by(blocks[slit]).largest
 
 
 def _surplus(listed: Array, explained: Explained | None, regions: Callable[..., Regions]) -> Regions:

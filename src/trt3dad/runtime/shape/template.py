@@ -87,4 +87,6 @@ class Template:
     """Where no background is taught: the plane in the camera's frame that the good parts' origins lay in, if any."""
     least_depth_mm: float
     """What good parts that are joined only loosely, as cartons are, may differ by anywhere. 0 for all others."""
+    biased_rims: bool
+    """Whether the good scans showed the sensor's bias at rims. Taking it off would otherwise only halve a burr."""
     zones: list[Zone] = field(default_factory=list)

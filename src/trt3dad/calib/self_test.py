@@ -142,9 +142,9 @@ class _Trial:
         return self._check_of(replace(self._template, surface=drilled))
 
     def _check_of(self, template: Template) -> ShapeCheck:
-        return ShapeCheck(
-            self._preparer.device, template, self._limits | {"misfit": 1.0}, self._preparer.settings.shape
-        )
+        """With no stated depth or area, since the question is what the sensor can show."""
+        settings = self._preparer.settings.shape.model_copy(update={"defect_depth_mm": None, "defect_area_mm2": None})
+        return ShapeCheck(self._preparer.device, template, self._limits | {"misfit": 1.0}, settings)
 
     def _caught(self, scan: Reference, check: ShapeCheck | None = None) -> bool:
         if len(scan.points_mm) < len(self._scan.points_mm) / 2:  # on a coarse scan, a hole can take the whole part

@@ -63,10 +63,10 @@ class Part:
         size_mm = bulk_size(raw.sample_mm)
         ratio = size_mm / sensor.size_mm
         if 200 < max(ratio, 1 / max(ratio, 1e-30)) < 5000:
-            likely, expected = ("mm", "m") if ratio > 1 else ("m", "mm")
+            likely = {("m", True): "mm", ("mm", False): "m"}.get((settings.unit, ratio > 1), "another unit")
             raise ScanError(
                 f"the scan is {ratio:.4g} times the size of the good parts, so it is probably in {likely} while "
-                f"the bank expects {expected}; convert it, or calibrate with --unit {likely}"
+                f"the bank expects {settings.unit}; convert it, or calibrate on such scans with their --unit"
             )
         # An object of quite another size is sampled to its own scale, which keeps the work bounded.
         zoom = 2.0 ** int(math.log2(max(ratio, 1e-6)))

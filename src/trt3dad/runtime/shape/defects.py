@@ -148,10 +148,13 @@ class Finder:
         on_template = np.count_nonzero(cells[own] >= 0) > len(rows) / 2
         clear_mm = self._alignment.target.index.surface.sight.clear_mm  # any dent's tip is flat beside its whole depth
         flatness = (np.median(np.abs(depths_mm)) - clear_mm) / max(abs(peak_mm) - clear_mm, 1e-9)
-        if on_template and flatness < FLAT_TOPPED + 0.2 * (abs(peak_mm) < 3 * self._view.step_mm):
+        sectors = self._sectors_with_edges(regions.cells[rows])
+        # With no step around it, on a face that the good parts have, it is no hole or pin however flat it is.
+        low = abs(peak_mm) < 3 * self._view.step_mm
+        if on_template and (flatness < FLAT_TOPPED + 0.2 * low or (low and sectors < 2)):
             gentle: Literal["dent", "bump"] = "dent" if kind == "missing" else "bump"
             return self._fault(gentle, gentle, score, points_mm, peak_mm, area_mm2, own)
-        name = _NAMES[kind][int(np.digitize(self._sectors_with_edges(regions.cells[rows]), (2, _SECTORS)))]
+        name = _NAMES[kind][int(np.digitize(sectors, (2, _SECTORS)))]
         area_mm2 = (np.sqrt(area_mm2) + np.sqrt(np.pi) * (self._rim - 2) * self._cell_mm) ** 2
         return self._fault(kind, name, score, points_mm, float(np.median(depths_mm)), area_mm2, own)
 

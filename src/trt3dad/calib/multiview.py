@@ -7,6 +7,7 @@ import numpy as np
 
 from trt3dad.calib.initial_poses import SIDES_APART, initial_poses
 from trt3dad.calib.layers import Layer, thinned_layers
+from trt3dad.calib.loop_closure import closed_poses
 from trt3dad.calib.references import Preparer
 from trt3dad.calib.surfels import Variation, build_surface
 from trt3dad.calib.tuning import CLEAR_SIGMAS, CONTRADICTS, FLEX, JOINS, LOOSE, OVERLAPS, RIGID_BOW, TEMPLATE_POINTS
@@ -14,7 +15,7 @@ from trt3dad.runtime.arrays import Array
 from trt3dad.runtime.bank import Reference
 from trt3dad.runtime.geometry.frames import transform
 from trt3dad.runtime.part import Part
-from trt3dad.runtime.registration.alignment import Alignment, Target, align
+from trt3dad.runtime.registration.alignment import Alignment, Target, align, local_alignments
 from trt3dad.runtime.registration.free_space import FreeSpace
 from trt3dad.runtime.registration.template import Surface, SurfaceIndex
 from trt3dad.runtime.registration.tuning import CONVINCING, ON_SURFACE, UNCONTRADICTED
@@ -109,13 +110,11 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
     """Scans that overlap most join first, so that a ring of views closes step by step."""
     sensor = preparer.sensor
     loose_rim = 4 * (group.allowed.noise_mm - sensor.noise_mm) / sensor.size_mm  # as a share of the outline's area
-    while waiting:
-        target, offers, group.lookalikes = group.target(preparer, group.draft(preparer, group.layers)), [], []
+
+    def offered(target: Target, thorough: bool) -> list[tuple[Alignment, Layer]]:
+        offers, group.lookalikes = [], []
         for reference in waiting:
-            alignment = align(part := preparer.part(reference), [target])
-            if part.viewpoint and part.viewpoint.exact and alignment.viewpoint and not alignment.viewpoint.exact:
-                # A guessed side may lead to the pose, but the good scans have shown where their sensor stood.
-                alignment = Alignment.at(target, part, part.viewpoint, alignment.T_template_part)
+            alignment = _aligned(part := preparer.part(reference), target, thorough)
             if alignment.fit < JOINS or alignment.overlap < OVERLAPS:
                 continue
             unlike = group.allowed.flex_mm and alignment.noise_mm > _alike_mm(sensor)
@@ -125,6 +124,16 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
                 offers.append((alignment, Layer.aligned(reference, part, alignment, most_points)))
             elif alignment.overlap > CONVINCING:
                 group.lookalikes.append(reference)
+        return offers
+
+    rigid_views, chained = sensor.single_view and group.allowed == Variation(sensor.noise_mm), False
+    while waiting:
+        offers = offered(target := group.target(preparer, group.draft(preparer, group.layers)), thorough=False)
+        if not offers and rigid_views:
+            if chained and len(group.layers) > 2:
+                _close_ring(preparer, group, most_points)
+                offers = offered(target := group.target(preparer, group.draft(preparer, group.layers)), thorough=False)
+            offers = offers or offered(target, thorough=True)
         if not offers:
             break
         if sensor.single_view:  # a contradicted pose may be a wrong one, which a fuller draft will show
@@ -132,10 +141,24 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
             offers = [
                 offer for offer in offers if offer[0].overlap >= JOINS * max(other.overlap for other, _ in offers)
             ]
+        chained |= rigid_views and any(alignment.observed < CONVINCING for alignment, _ in offers)
         group.layers += [layer for _, layer in offers]
         waiting[:] = [each for each in waiting if not any(each is layer.reference for _, layer in offers)]
     if sensor.single_view and len(group.layers) > 2:
+        if chained and not waiting:
+            _close_ring(preparer, group, most_points)
         _relax(preparer, group, most_points)
+
+
+def _aligned(part: Part, target: Target, thorough: bool) -> Alignment:
+    alignment, viewpoint = align(part, [target]), part.viewpoint
+    if viewpoint and viewpoint.exact and alignment.viewpoint and not alignment.viewpoint.exact:
+        # A guessed side may lead to the pose, but the good scans have shown where their sensor stood.
+        alignment = Alignment.at(target, part, viewpoint, alignment.T_template_part)
+    if thorough and viewpoint and (alignment.fit < JOINS or alignment.overlap < OVERLAPS):
+        fitting = (each for each in local_alignments(part, target, viewpoint) if each.fit >= JOINS)
+        return max(fitting, key=lambda each: each.overlap, default=alignment)
+    return alignment
 
 
 def _contradiction(part: Part, alignment: Alignment) -> float:
@@ -151,6 +174,13 @@ def _contradiction(part: Part, alignment: Alignment) -> float:
         float(presence.missing.weights.sum() + presence.extra.weights.sum()) / len(part.cloud),
         len(presence.blind.cells) / len(part.cloud) / 10,
     )
+
+
+def _close_ring(preparer: Preparer, group: Group, most_points: int) -> None:
+    """The layers lose their deformation, which was only a guess beyond the overlap."""
+    for row, (old, pose) in enumerate(zip(group.layers, closed_poses(preparer, group.layers), strict=True)):
+        layer = Layer.first(old.reference, preparer.part(old.reference), pose, old.own_viewpoint, most_points)
+        group.layers[row] = replace(layer, noise_mm=old.noise_mm)
 
 
 def _relax(preparer: Preparer, group: Group, most_points: int) -> None:

@@ -23,7 +23,9 @@ from trt3dad.runtime.registration.tuning import (
     CONVINCING,
     FINE,
     FORM_POINTS,
+    LOCAL_STARTS,
     MEDIUM,
+    NARROW,
     PROMISING,
     RIVALS,
     SECOND_OPINIONS,
@@ -192,12 +194,24 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
             others = (Alignment.at(target, part, viewpoint, pose) for pose in twins)
             least = 0.99 * alignment.overlap
             alignment = min([alignment, *others], key=lambda each: (each.overlap < least, each.rms_mm))
-        if best is None or alignment.overlap > best.overlap + (0 if surface.closed else 0.1):
+        # By overlap alone, a false pose that buries the scan in the template would beat a true one at its rim.
+        if best is None or alignment.overlap * alignment.fit > best.overlap * best.fit + (0 if surface.closed else 0.1):
             best = alignment
         if best.overlap >= (UNCONTRADICTED if surface.closed else CONVINCING):
             break
     assert best is not None
     return best
+
+
+def local_alignments(part: Part, target: Target, viewpoint: Viewpoint) -> Iterator[Alignment]:
+    """A search from each few neighbouring starts, which takes many times as long as `align`.
+
+    A view that overlaps the template by half costs more in its true pose than in many false ones, so it loses one search.
+    """
+    starts = starting_poses(target.initial, part, viewpoint)
+    for first in range(0, len(starts), LOCAL_STARTS):
+        for rounds in (_SEARCH, (NARROW, MEDIUM, FINE)):
+            yield Alignment.at(target, part, viewpoint, starts[first : first + LOCAL_STARTS], True, rounds)
 
 
 def _least_contradicted(first: Alignment, refit: Callable[[Array], Alignment]) -> Alignment:

@@ -22,6 +22,10 @@ RIVALS = 8
 """Poses that reach the fine round. A box has four that only small features tell apart, and one more face has eight."""
 COARSE = Round(64, 6, 0.3, 0.03, exact=False, keeps=4 * RIVALS, hopeless=0.2)
 """For every initial pose: wide enough to bridge the gap between two of them."""
+NARROW = COARSE._replace(points=128, steps=16, first=0.08, last=0.02)
+"""In its place, for a view that overlaps the template in part: a wide tolerance would drag the rest onto it too."""
+LOCAL_STARTS = 16
+"""The turns about one line of sight."""
 MEDIUM = Round(256, 4, 0.05, 0.015, exact=False, keeps=RIVALS, hopeless=0.1)
 """Down to the size of the coarse field's cells."""
 FINE = Round(384, 4, 0.02, 0.004, exact=True, keeps=RIVALS, hopeless=0.2)

@@ -59,6 +59,8 @@ struct Sampling {
   int closed;  // whether the template is a whole surface, so that a point beside it deviates too
 };
 
+constexpr float HEAD_ON = .97f;  // a cosine
+
 // A point that cannot be judged gets the cell -1.
 ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const float* distances, const float* sideways, Surfels surfels,
                        Sampling sampling, int* bins, int* patches, int* cells) {
@@ -83,7 +85,9 @@ ITEM_KERNEL bin_points(int count, const Point* placed, const int* matches, const
     } else if (sampling.pixels) {
       cell = load(sampling.pixels, i);
       Floats cosine = dot(xyz(normal), towards_eye(sampling.view, point));
-      found |= truncated(clamped(cosine * (float)BINS, floats(0.f), floats(BINS - 1.f)));
+      // Depth that comes in steps errs alike over a whole terrace, and those are wide only where a face is seen head-on.
+      Ints incidence = truncated(clamped(cosine * (float)BINS - 1.f, floats(0.f), floats(BINS - 2.f)));
+      found |= cosine > HEAD_ON ? ints(BINS - 1) : incidence;
       // Amid a face of the template a small step is no edge: a scratch must not excuse itself.
       Ints to_steps = gather(sampling.edge_distances, greater(cell, ints(0)));
       judged &= to_steps >= 0;

@@ -24,7 +24,7 @@ ITEM_KERNEL measure_clearances(Count count, const Point* placed, const float* di
     Floats distance = distances ? load(distances, i) : floats(INFINITY), sum_mm = floats(0.f);
     Ints bin = bins ? load(bins, i) : ints(0), votes = ints(0);
     Ints to_step = lesser(bin_of(bin, EDGE_ACROSS), bin_of(bin, EDGE_DOWN));
-    Mask inland = (to_step >= lesser(maps.radius + 2, EDGE_REACH)) & (bin_of(bin, INCIDENCE) >= BINS / 2);
+    Mask inland = (to_step >= lesser(maps.radius + 2, EDGE_REACH)) & (bin_of(bin, INCIDENCE) >= BINS / 2 - 1);
     // The discs around a hole reach over much of it, so there a point that fills it can lie on the template.
     Mask off = !(magnitude(distance) < (inland ? floats(maps.clear_mm / 2) : floats(maps.clear_mm / 8)));
     off |= inland & (bin_of(bin, BORDER) >= BINS - 2);

@@ -15,7 +15,7 @@ from trt3dad.runtime.devices import Device
 from trt3dad.runtime.geometry.cloud import Cloud, fit_planes, point_spacing_mm, sample_about
 from trt3dad.runtime.geometry.frames import principal_frame, spread_directions
 from trt3dad.runtime.geometry.grid import bulk_size
-from trt3dad.runtime.geometry.visibility import facing, unoccluded
+from trt3dad.runtime.geometry.visibility import ONE_LAYER, facing, hidden_share
 from trt3dad.runtime.part import bulging_side
 from trt3dad.runtime.scan import MM_PER_UNIT
 from trt3dad.runtime.scene import Scene
@@ -26,7 +26,6 @@ _WORKING_POINTS = 4000
 _SURVEYED_SCANS = 5
 _SURVEYED_POINTS = 40_000
 _PLANE_POINTS = 12
-_ONE_LAYER = 0.2  # the share of a one-sided scan that may seem hidden; of a whole surface, about half is
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,14 @@ class _Survey:
         return np.asarray(self.origin_mm + self.points_mm[:, :3].mean(axis=0))
 
     def hidden_from(self, viewpoint_mm: Array) -> float:
-        viewpoint_mm = viewpoint_mm - self.origin_mm
-        cosines = np.abs(facing(self.points_mm, self.normals, viewpoint_mm))
-        pixel_mm = max(1.3 * math.sqrt(self.area_mm2 / len(self.points_mm)), 3 * self.noise_mm)
-        return 1 - float((unoccluded(self.points_mm, cosines, viewpoint_mm, pixel_mm) & (cosines > 0.05)).mean())
+        return hidden_share(self.points_mm, self.normals, viewpoint_mm - self.origin_mm, self.area_mm2, self.noise_mm)
 
     def seen_from_origin(self) -> bool:
         """A flat sheet hides nothing from anywhere, so the origin must also look along +z, or face it squarely."""
         distance_mm = np.linalg.norm(self.centre_mm)
         cosines = np.abs(facing(self.points_mm, self.normals, -self.origin_mm))
         plausible = self.centre_mm[2] > 0.7 * distance_mm or np.median(cosines) > 0.8
-        return bool(plausible and 0.5 < distance_mm / self.size_mm < 200 and self.hidden_from(np.zeros(3)) < _ONE_LAYER)
+        return bool(plausible and 0.5 < distance_mm / self.size_mm < 200 and self.hidden_from(np.zeros(3)) < ONE_LAYER)
 
     def best_side(self) -> tuple[float, Array]:
         """The direction from which least is hidden, on the side where the scan bulges."""
@@ -62,7 +58,7 @@ class _Survey:
         directions = spread_directions(60)
         sides = np.vstack([bulge, directions[directions @ bulge > 0]])
         hidden = [self.hidden_from(self.centre_mm + side * 4 * self.size_mm) for side in sides]
-        return min(hidden), sides[0 if hidden[0] < _ONE_LAYER else np.argmin(hidden)]
+        return min(hidden), sides[0 if hidden[0] < ONE_LAYER else np.argmin(hidden)]
 
 
 def survey_sensor(device: Device, references: Sequence[Reference], scene: Scene, settings: Settings) -> SensorModel:
@@ -99,7 +95,7 @@ def _seen(
     if cameras or np.mean([survey.seen_from_origin() for survey in surveys]) > 0.5:
         return Pinhole(eye_mm=(0, 0, 0), sight_mm=_vector(-np.mean([each.centre_mm for each in surveys], axis=0)))
     hidden, sides = zip(*(survey.best_side() for survey in surveys[:3]), strict=True)
-    if np.median(hidden) >= _ONE_LAYER:
+    if np.median(hidden) >= ONE_LAYER:
         return FullSurface()
     side_mean = np.mean(sides, axis=0)
     return UnknownSide(direction=_vector(side_mean) if len(sides) > 1 and np.linalg.norm(side_mean) > 0.95 else None)

@@ -13,11 +13,11 @@ from trt3dad.runtime.camera import Camera, ImageCamera
 from trt3dad.runtime.devices import Buffer, Device
 from trt3dad.runtime.framing import draw_view
 from trt3dad.runtime.geometry.cloud import Cloud, Strays, rising_order
-from trt3dad.runtime.geometry.frames import principal_frame
+from trt3dad.runtime.geometry.frames import apply, principal_frame, spins
 from trt3dad.runtime.geometry.grid import bulk_size
 from trt3dad.runtime.geometry.ingest import RawPoints
 from trt3dad.runtime.geometry.survey import Survey, SurveyPlan
-from trt3dad.runtime.geometry.visibility import SQUARELY, facing
+from trt3dad.runtime.geometry.visibility import ONE_LAYER, SQUARELY, facing, hidden_share
 from trt3dad.runtime.scan import Scan
 from trt3dad.runtime.sensor import Orthographic, SensorModel, Viewpoint
 from trt3dad.runtime.settings import Settings
@@ -28,6 +28,7 @@ ROUGHNESS_POINTS = 24
 _NORMAL_POINTS = 10
 _THIN = 1.5  # times the usual width of a neighbourhood
 _ONE_SIDE = 0.65  # of a whole surface, at most
+_ABOUT_Z = np.vstack([[0.0, 0.0, 1.0], spins(6) @ [1.0, 0.0, 1.0]])  # lines of sight
 _SPARSEST = 2.0
 _KIND_DIGITS = np.array([1, 7, 49, 0], np.float32)  # a normal's kind is its components, each rounded to one of 7
 
@@ -162,17 +163,24 @@ class Part:
         else:
             sensor = self.sensor
             in_doubt = self.settings.viewpoint == "auto" and not isinstance(sensor.seen, Orthographic)
-            # Too little surface for a whole scan may be one side of a part, which a whole template can judge.
-            partial = (
-                in_doubt
-                and not sensor.single_view
-                and len(self.cloud) * self.spacing_mm**2 < _ONE_SIDE * sensor.area_mm2
-            )
+            partial = in_doubt and not sensor.single_view and self._may_be_one_side
             yield from [] if partial else sensor.seen.viewpoints(self.cloud.origin_mm)
             if partial or (in_doubt and sensor.single_view):
                 bulge = bulging_side(self.sample_mm, self.T_part_principal)
                 yield from (Viewpoint.along(side * bulge, exact=False) for side in (1, -1))
             yield from [None] * partial
+
+    @cached_property
+    def _may_be_one_side(self) -> bool:
+        """Too little surface for a whole scan, and a single layer from some side. A whole template can judge that."""
+        area_mm2, sensor = len(self.cloud) * self.spacing_mm**2, self.sensor
+        if area_mm2 >= _ONE_SIDE * sensor.area_mm2:
+            return False
+        normals, eyes_mm = self.survey.planes(_NORMAL_POINTS)[0], 50 * self.size_mm * _ABOUT_Z
+        return any(
+            hidden_share(self.sample_mm, normals, eye_mm, area_mm2, sensor.noise_mm) < 1.5 * ONE_LAYER
+            for eye_mm in apply(self.T_part_principal, eyes_mm)
+        )
 
     @cached_property
     def viewpoint(self) -> Viewpoint | None:

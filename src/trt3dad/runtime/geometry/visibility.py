@@ -7,6 +7,8 @@ from trt3dad.runtime.projection import Projection
 
 SQUARELY = 0.6
 """The cosine of the angle up to which any sensor measures a face reliably."""
+ONE_LAYER = 0.2
+"""The share of a one-sided scan that may seem hidden. Of a whole surface, up to half is."""
 _HALF_IMAGE = 1024
 
 
@@ -15,6 +17,13 @@ def facing(points_mm: Array, normals: Array, viewpoint_mm: Array) -> Array:
     x, y, z = (np.float32(viewpoint_mm[axis]) - points_mm[:, axis] for axis in range(3))
     rises = x * normals[:, 0] + y * normals[:, 1] + z * normals[:, 2]
     return np.asarray(rises / np.sqrt(x * x + y * y + z * z + 1e-20))
+
+
+def hidden_share(points_mm: Array, normals: Array, viewpoint_mm: Array, area_mm2: float, noise_mm: float) -> float:
+    """Of an even sample of a surface, whose normals may point either way."""
+    cosines = np.abs(facing(points_mm, normals, viewpoint_mm))
+    pixel_mm = max(1.3 * (area_mm2 / len(points_mm)) ** 0.5, 3 * noise_mm)
+    return 1 - float((unoccluded(points_mm, cosines, viewpoint_mm, pixel_mm) & (cosines > 0.05)).mean())
 
 
 def unoccluded(points_mm: Array, cosines: Array, viewpoint_mm: Array, pixel_mm: float) -> Array:

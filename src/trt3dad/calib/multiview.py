@@ -169,7 +169,8 @@ def _contradiction(part: Part, alignment: Alignment) -> float:
     air, clear_mm = index.free_space, CLEAR_SIGMAS * alignment.noise_mm
     if clear_mm > air.sight.clear_mm:  # smooth noise shows only now, between two scans
         air = FreeSpace(part.device, index.surface.depth_maps, replace(air.sight, clear_mm=clear_mm))
-    presence = by_sight(part, alignment, Deviations.of(part, alignment), air)
+    # A wall that faces this view may lie right behind an edge in the few that the draft has.
+    presence = by_sight(part, alignment, Deviations.of(part, alignment), air, windowed=True)
     return max(
         float(presence.missing.weights.sum() + presence.extra.weights.sum()) / len(part.cloud),
         len(presence.blind.cells) / len(part.cloud) / 10,

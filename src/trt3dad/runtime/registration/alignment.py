@@ -206,7 +206,7 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
 def local_alignments(part: Part, target: Target, viewpoint: Viewpoint) -> Iterator[Alignment]:
     """A search from each few neighbouring starts, which takes many times as long as `align`.
 
-    A view that overlaps the template by half costs more in its true pose than in many false ones, so it loses one search.
+    A view that overlaps the template by half costs more in its true pose than in false ones, which crowd it out.
     """
     starts = starting_poses(target.initial, part, viewpoint)
     for first in range(0, len(starts), LOCAL_STARTS):

@@ -114,8 +114,12 @@ def by_sight(
     zones: Sequence[Zone] = (),
     outline: Outline | None = None,
     explained: Explained | None = None,
+    windowed: bool = False,
 ) -> Presence:
-    """What most good views had and the scan sees through is missing; what it has and they saw through is extra."""
+    """What most good views had and the scan sees through is missing; what it has and they saw through is extra.
+
+    If `windowed`, even a point amid a face must clear the good views' edges by the window.
+    """
     assert alignment.viewpoint is not None
     device, index, view, sight = part.device, alignment.target.index, part.view(alignment.viewpoint), air.sight
     surfels_mm, surfels, normals = _expected(alignment.placement, explained)
@@ -143,8 +147,8 @@ def by_sight(
         device, "list_sightings", groups_of(count, kernel_constant("SIGHTING_BATCH")),
         (count, kernel_constant("SIGHTING_COLUMNS")), sightings=sightings, clearances=behind, count=count,
     )  # fmt: skip
-    placed, proud = deviations.residuals.placed, air is index.free_space and deviations.clearances
-    proud = proud or air.clearances(placed, deviations.residuals.distances_mm, deviations.bins)
+    placed, proud = deviations.residuals.placed, air is index.free_space and not windowed and deviations.clearances
+    proud = proud or air.clearances(placed, deviations.residuals.distances_mm, None if windowed else deviations.bins)
     fetch_proud = begin_list(
         device, "list_proud", len(placed), (len(placed), kernel_constant("PROUD_COLUMNS")), clearances=proud,
         pixels=view.pixels, bins=deviations.bins, placed=placed,

@@ -26,6 +26,9 @@ def odd_references(study: Study, sensor: SensorModel, settings: Settings) -> dic
     """
     count, odd = len(study.references), defaultdict[int, float](float)
     settings, checks = settings.changed(sensitivity=1.0), dict.fromkeys(by_name(study.measures), (0.0,))
+    # A loosely joined part's corner may lie this far either way, and so show in one good scan alone.
+    loose_mm = max((shape.template.least_depth_mm for shape in study.shapes), default=0.0)
+    corner_px = dict.fromkeys(("material_px", "blind_px"), (2 * loose_mm / sensor.spacing_mm) ** 2)
     for measures in filter(None, (study.measures, study.bare_measures)):
         for name, values in by_name(measures).items():
             if name in (*OF_THE_SCAN, "misfit") or len(values) < count:
@@ -38,6 +41,7 @@ def odd_references(study: Study, sensor: SensorModel, settings: Settings) -> dic
                 most = set_limits(
                     checks | {name: found[order[:kept]].tolist()}, kept, sensor, settings, study.identity
                 )[name]
+                most = max(most, corner_px.get(name, 0))
                 for row in order[kept:] if abs(found[order[kept]]) > most else ():
                     odd[row] = max(odd[row], abs(found[order[kept]]) / most * plain)
     return {int(row): score for row, score in sorted(odd.items()) if score > 1}

@@ -1,7 +1,7 @@
 """Calibrates and inspects simulated parts on the CPU and on the GPU, comparing every launch and every result."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -49,7 +49,9 @@ class Trial:
     damaged: Scan
 
     def bank(self, engines: Path, device: Device) -> Bank:
-        return calibrate(self.references, settings=self.settings, engines=engines, device=device)
+        bank = calibrate(self.references, settings=self.settings, engines=engines, device=device)
+        # These scans have no bias at their rims, whose kernel would then not run.
+        return bank.changed(templates=[replace(template, biased_rims=True) for template in bank.templates])
 
     def results(self, detector: Detector) -> list[Result]:
         """Closes the detector."""

@@ -35,6 +35,8 @@ class Group:
     allowed: Variation
     lookalikes: list[Reference] = field(default_factory=list)
     """Scans that lie on it, but that it contradicts: flawed parts, or a face with the same outline."""
+    chained: bool = False
+    """Whether its views overlap only in part, so that each place is in few of them."""
 
     @property
     def between_mm(self) -> float:
@@ -126,11 +128,11 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
                 group.lookalikes.append(reference)
         return offers
 
-    rigid_views, chained = sensor.single_view and group.allowed == Variation(sensor.noise_mm), False
+    rigid_views = sensor.single_view and group.allowed == Variation(sensor.noise_mm)
     while waiting:
         offers = offered(target := group.target(preparer, group.draft(preparer, group.layers)), thorough=False)
         if not offers and rigid_views:
-            if chained and len(group.layers) > 2:
+            if group.chained and len(group.layers) > 2:
                 _close_ring(preparer, group, most_points)
                 offers = offered(target := group.target(preparer, group.draft(preparer, group.layers)), thorough=False)
             offers = offers or offered(target, thorough=True)
@@ -141,11 +143,11 @@ def _grow(preparer: Preparer, group: Group, waiting: list[Reference], most_point
             offers = [
                 offer for offer in offers if offer[0].overlap >= JOINS * max(other.overlap for other, _ in offers)
             ]
-        chained |= rigid_views and any(alignment.observed < CONVINCING for alignment, _ in offers)
+        group.chained |= rigid_views and any(alignment.observed < CONVINCING for alignment, _ in offers)
         group.layers += [layer for _, layer in offers]
         waiting[:] = [each for each in waiting if not any(each is layer.reference for _, layer in offers)]
     if sensor.single_view and len(group.layers) > 2:
-        if chained and not waiting:
+        if group.chained and not waiting:
             _close_ring(preparer, group, most_points)
         _relax(preparer, group, most_points)
 

@@ -72,8 +72,10 @@ def _study_shape(
         {},
     )
     for group, shape in zip(groups, shapes, strict=True):
+        # Where only two or three views saw a place, they are no consensus against which one could be odd.
+        unexcused = shape.measures if group.chained else shape.bare_measures
         # A lone scan was tested in halves, of which the first stands for it.
-        for layer, *own in zip(group.layers, shape.measures, shape.bare_measures, shape.rotations, strict=False):
+        for layer, *own in zip(group.layers, shape.measures, unexcused, shape.rotations, strict=False):
             found[id(layer.reference)] = own
     taught = [reference for reference in references if id(reference) in found]
     measures, bare, rotations = (list(column) for column in zip(*(found[id(each)] for each in taught), strict=True))

@@ -185,7 +185,11 @@ class Deviations:
         cells, distances_mm = self.device.download_all(self.cells, self.residuals.distances_mm)
         deep = (scores > 1) & (np.abs(distances_mm) > 2 * EXCESS_FROM * sigmas_mm)
         rest = replace(self, cells=self.device.upload(np.where(deep, -1, cells), np.int32))
-        return np.where(deep, scores, self.device.download(rest.scores(rest.respond(noise), noise, limit)))
+        # A flaw's faint rim keeps a halo, which stays under the limit.
+        halo = 0.9 * np.sqrt(np.where(scores > 1, scores, 0) / np.fmax.reduce(scores, initial=1))
+        return np.where(
+            deep, scores, np.maximum(self.device.download(rest.scores(rest.respond(noise), noise, limit)), halo)
+        )
 
 
 def begin_largest(device: Device, scores: Buffer) -> Callable[[], float]:

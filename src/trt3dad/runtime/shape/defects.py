@@ -82,9 +82,10 @@ class Finder:
             for sign in (main, -main)[: 1 + (np.count_nonzero(-main * z[own] > CLIP) > 2)]:
                 displaced = own[sign * z[own] >= min(DISPLACED, (sign * z[own]).max())]
                 # The highest of many points is lifted by its noise, so it is averaged with those that are as high
-                # but for theirs.
-                own_mm = sign * depths_mm[displaced]
-                depth_mm = float(own_mm[own_mm >= own_mm.max() - 1.5 * sigmas_mm[displaced]].mean())
+                # but for theirs. The very highest can be lifted so far that no other is.
+                own_mm, noise_mm = sign * depths_mm[displaced], sigmas_mm[displaced]
+                tops_mm = np.maximum(np.sort(own_mm)[-min(len(own_mm) // 20, 2) - 1], own_mm.max() - 2 * noise_mm)
+                depth_mm = float(own_mm[own_mm >= tops_mm - 1.5 * noise_mm].mean())
                 summit = displaced[sign * depths_mm[displaced] >= min(0.8 * depth_mm, depth_mm)]
                 area_mm2 = len(displaced) * self._part.spacing_mm**2
                 kind: Literal["dent", "bump", "extra"] = "dent" if sign < 0 else "bump"

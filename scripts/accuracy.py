@@ -39,7 +39,7 @@ from trt3dad.sim.variation import BAD_PART_KINDS
 
 DATA = Path(__file__).parents[2] / "shared/data"
 MESHES = "bolt,can,gear,tray,nut,drill,bottle,gear_base"
-TUNED_ON = ("nut", "drill", "bottle", "gear_base", "bolt", "can", "gear")
+TUNED_ON = MESHES.split(",")
 CHIRAL = ("bracket", "other_bracket", "housing", "bolt", "nut")
 MACHINED, CHECKS = ",".join(FAMILIES), ",".join(Settings().checks)
 DIAGONAL_MM = 115.0  # meshes are scaled to this, so that they fill a sensor model's view alike
@@ -114,7 +114,7 @@ def features(
     good: Good = 10,
     bad: Bad = 2,
     kinds: str = ",".join(FEATURE_KINDS + SIZE_KINDS),
-    seed: int = 9000,
+    seed: int = 11000,
     checks: str = CHECKS,
     belt: Belt = True,
     keep: Keep = None,
@@ -137,7 +137,7 @@ def flaws(
     good: Good = 24,
     bad: Bad = 4,
     kinds: str = ",".join(FLAW_KINDS),
-    seed: int = 9000,
+    seed: int = 11000,
     checks: str = CHECKS,
     belt: Belt = True,
     keep: Keep = None,
@@ -156,7 +156,7 @@ def good_parts(
     banks: Banks = 1,
     references: int = 8,
     good: Good = 100,
-    seed: int = 9000,
+    seed: int = 11000,
     checks: str = CHECKS,
     belt: Belt = True,
     keep: Keep = None,
@@ -214,7 +214,7 @@ def whole(
     references: int = 5,
     good: Good = 25,
     bad: Bad = 3,
-    seed: int = 9000,
+    seed: int = 11000,
     checks: str = CHECKS,
     keep: Keep = None,
     data: Data = DATA,

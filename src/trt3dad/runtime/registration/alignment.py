@@ -185,7 +185,9 @@ def align(part: Part, targets: Sequence[Target]) -> Alignment:
     for viewpoint in part.viewpoints():
         target = min(targets, key=partial(_least_cost, part, viewpoint)) if len(targets) > 1 else targets[0]
         surface, starts = target.index.surface, starting_poses(target.initial, part, viewpoint)
-        alignment = Alignment.at(target, part, viewpoint, starts, symmetric=True, rounds=_SEARCH)
+        # A panel that fills the view has no edges, and the few slopes that hold it in its plane pull only slowly.
+        rounds = _SEARCH if surface.closed or len(surface.edges_mm) else (*_SEARCH, FINE)
+        alignment = Alignment.at(target, part, viewpoint, starts, symmetric=True, rounds=rounds)
         if CONVINCING < alignment.fit < UNCONTRADICTED:
             alignment = next(_uncontradicted_rivals(alignment, part), alignment)
         if surface.flex_mm and alignment.fit > CONVINCING and alignment.rms_mm > UNEXPLAINED * surface.noise_mm:
